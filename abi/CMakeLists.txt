@@ -1,0 +1,6 @@
+add_library(keyway_abi INTERFACE)
+add_library(Keyway::abi ALIAS keyway_abi)
+set_target_properties(keyway_abi PROPERTIES EXPORT_NAME abi)
+target_include_directories(keyway_abi INTERFACE
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+  $<INSTALL_INTERFACE:include>)

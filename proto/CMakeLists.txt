@@ -1,0 +1,21 @@
+find_package(Protobuf REQUIRED GLOBAL)
+
+keyway_glob(schemas *.proto)
+set(generated)
+foreach(schema IN LISTS schemas)
+  cmake_path(GET schema STEM name)
+  set(base ${CMAKE_CURRENT_BINARY_DIR}/keyway/${name})
+  add_custom_command(OUTPUT ${base}.pb.cc ${base}.pb.h ${base}.descriptor
+    COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out ${CMAKE_CURRENT_BINARY_DIR}
+            --descriptor_set_out ${base}.descriptor ${schema}
+    DEPENDS ${schema}
+    VERBATIM)
+  list(APPEND generated ${base}.pb.cc)
+endforeach()
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/keyway)
+
+# Whoever links this adds the runtime: the lite one, or the full one if it parses text.
+add_library(keyway_proto STATIC ${generated})
+target_include_directories(keyway_proto SYSTEM PUBLIC
+  ${CMAKE_CURRENT_BINARY_DIR} ${Protobuf_INCLUDE_DIRS})
+target_compile_options(keyway_proto PRIVATE -w)
