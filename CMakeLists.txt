@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.25)
+project(Keyway VERSION 1.0.0 LANGUAGES C CXX
+  DESCRIPTION "Tensor kernels behind a stable C ABI, proven and ranked")
+
+option(KEYWAY_TESTS "Build the tests" OFF)
+option(KEYWAY_BENCH "Build the benchmarks" OFF)
+option(KEYWAY_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+include(cmake/Build.cmake)
+include(cmake/KeywayAddProvider.cmake)
+
+add_subdirectory(abi)
+add_subdirectory(proto)
+add_subdirectory(providers)
+add_subdirectory(host)
+
+if(KEYWAY_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(KEYWAY_BENCH)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,61 @@
+# Settings and helpers for Keyway's own build. None of this is installed.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_C_STANDARD 99)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+# The build folder has the layout of an installation, so both find their parts in the same way.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(KEYWAY_PROVIDER_DIR lib/keyway/providers)
+
+# -O3 costs a fifth more build time, and the hot loops are vectorized by hand.
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
+if(KEYWAY_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+# Sets `variable` to the files that match the patterns, in and below the current folder.
+function(keyway_glob variable)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${ARGN})
+  set(${variable} ${files} PARENT_SCOPE)
+endfunction()
+
+# Links the objects of the OBJECT library `objects` into one file, `output`, whose symbols are all
+# local. The linker then cannot swap one of its inline functions for a namesake elsewhere, which may
+# have been compiled for another instruction set. Further arguments go to objcopy.
+function(keyway_seal_objects objects output)
+  add_custom_command(OUTPUT ${output}
+    COMMAND ${CMAKE_CXX_COMPILER} -r -nostdlib -Wl,--force-group-allocation
+            $<TARGET_OBJECTS:${objects}> -o ${output}
+    COMMAND ${CMAKE_OBJCOPY} --keep-global-symbol=keyway_nothing ${ARGN} ${output}
+    DEPENDS ${objects} $<TARGET_OBJECTS:${objects}>
+    COMMAND_EXPAND_LISTS VERBATIM)
+endfunction()
+
+# Writes the contracts in contracts/<folder> to the C file `output`, as `keyway embed` would. The
+# command itself cannot do it, since it holds the result.
+function(keyway_bootstrap_contracts folder output)
+  set(contracts ${PROJECT_SOURCE_DIR}/contracts)
+  keyway_glob(files ${contracts}/ops/*.textproto ${contracts}/${folder}/*.textproto)
+  add_custom_command(OUTPUT ${output}
+    COMMAND keyway_bootstrap ${contracts}/ops ${contracts}/${folder} ${output}
+    DEPENDS keyway_bootstrap ${files}
+    VERBATIM)
+endfunction()
+
+# A provider in the default plugin directory, with the contracts in contracts/<name>.
+function(keyway_bundled_provider name)
+  keyway_bootstrap_contracts(${name} contracts.c)
+  keyway_add_provider(keyway_${name} SOURCES contracts.c ${ARGN})
+  target_link_libraries(keyway_${name} PRIVATE keyway_provider_common)
+  set_target_properties(keyway_${name} PROPERTIES
+    OUTPUT_NAME ${name}
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${KEYWAY_PROVIDER_DIR})
+  install(TARGETS keyway_${name} LIBRARY DESTINATION ${KEYWAY_PROVIDER_DIR})
+endfunction()

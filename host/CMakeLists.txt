@@ -1,0 +1,31 @@
+find_package(Boost REQUIRED GLOBAL)
+find_package(fmt REQUIRED GLOBAL)
+find_package(nlohmann_json REQUIRED GLOBAL)
+find_package(Threads REQUIRED GLOBAL)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+find_library(XXHASH_LIBRARY xxhash REQUIRED)
+
+# keyway_layer(<name> <dependency>...) builds the folder <name>, less any main.cpp, as the static
+# library keyway_<name>. Its headers are reached through a folder of their own, so a layer cannot
+# include one that it does not depend on.
+function(keyway_layer name)
+  keyway_glob(sources ${name}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  set(headers ${CMAKE_CURRENT_BINARY_DIR}/layers/${name})
+  file(MAKE_DIRECTORY ${headers})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${name} ${headers}/${name} SYMBOLIC)
+  add_library(keyway_${name} STATIC ${sources})
+  target_include_directories(keyway_${name} PUBLIC ${headers})
+  target_link_libraries(keyway_${name} PUBLIC ${ARGN})
+endfunction()
+
+keyway_layer(core Keyway::abi fmt::fmt Threads::Threads ${XXHASH_LIBRARY})
+target_include_directories(keyway_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+
+keyway_layer(contract keyway_core keyway_proto)
+
+# Contracts as text. Only tools link it, as it needs all of protobuf.
+keyway_layer(text keyway_contract protobuf::libprotobuf)
+add_executable(keyway_bootstrap text/main.cpp)
+target_link_libraries(keyway_bootstrap PRIVATE keyway_text)
+set_target_properties(keyway_bootstrap PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,0 +1,28 @@
+// Lets each source file of a provider list its own kernels, with no central list and no code that
+// runs at load time: the linker gathers the lists into the section that KEYWAY_REGISTRY names.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "keyway/provider.hpp"
+
+namespace keyway {
+
+using KernelList = std::span<const kw_kernel>;
+
+// A link registry of all the lists between a section's __start_ and __stop_ symbols.
+inline std::vector<const kw_kernel*> Gather(std::span<const KernelList> section) {
+  std::vector<const kw_kernel*> registry;
+  for (const KernelList list : section) {
+    for (const kw_kernel& kernel : list) registry.push_back(&kernel);
+  }
+  return registry;
+}
+
+}  // namespace keyway
+
+// Once in a file, in its unnamed namespace:  KEYWAY_KERNELS(kw::Kernel<Softmax>("softmax"), ...);
+#define KEYWAY_KERNELS(...)                       \
+  constexpr kw_kernel kKernels[] = {__VA_ARGS__}; \
+  [[gnu::used, gnu::section(KEYWAY_REGISTRY)]] constexpr ::keyway::KernelList kKernelList(kKernels)

@@ -1,0 +1,30 @@
+find_path(HIGHWAY_INCLUDE_DIR hwy/highway.h REQUIRED)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(all_sets avx512 avx2 baseline)
+  set(baseline_flags -march=x86-64-v2)
+  set(avx2_flags -march=x86-64-v3)
+  set(avx512_flags -march=x86-64-v4)
+else()
+  set(all_sets baseline)
+endif()
+set(KEYWAY_CPU_ISAS "${all_sets}" CACHE STRING "Instruction sets to build the cpu provider for")
+
+# Each kernel file is plain code for Highway's static target, compiled once for each set.
+keyway_glob(sources *.cpp)
+list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/provider.cpp)
+set(sealed)
+foreach(isa IN LISTS KEYWAY_CPU_ISAS)
+  add_library(keyway_cpu_${isa} OBJECT ${sources})
+  target_link_libraries(keyway_cpu_${isa} PRIVATE keyway_provider_common)
+  target_include_directories(keyway_cpu_${isa} SYSTEM PRIVATE ${HIGHWAY_INCLUDE_DIR})
+  target_compile_definitions(keyway_cpu_${isa} PRIVATE
+    KEYWAY_REGISTRY="keyway_${isa}" HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES)
+  # Fused multiply-adds are written out, so that no compiler changes a result.
+  target_compile_options(keyway_cpu_${isa} PRIVATE
+    ${${isa}_flags} -ffp-contract=off -fno-math-errno -fno-exceptions)
+  keyway_seal_objects(keyway_cpu_${isa} ${isa}.o)
+  list(APPEND sealed ${isa}.o)
+endforeach()
+
+keyway_bundled_provider(cpu provider.cpp ${sealed})
