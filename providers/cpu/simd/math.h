@@ -1,0 +1,213 @@
+// Exponentials and logarithms of float and double vectors. Unless it says otherwise, each holds for
+// every argument, with NaN, infinities and subnormals. Errors are relative, in epsilons of the
+// type.
+//
+// The polynomials are minimax or Chebyshev fits over the stated intervals, lowest power first.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <numbers>
+
+#include "cpu/simd/vec.h"
+
+namespace keyway::cpu {
+
+// c[0] + c[1] x + c[2] x^2 + ...
+template <size_t kFirst = 0, class V, size_t kCount>
+HWY_INLINE V Polynomial(V x, const std::array<Lane<V>, kCount>& c) {
+  if constexpr (kFirst + 1 == kCount) {
+    return Splat(c[kFirst]);
+  } else {
+    return hn::MulAdd(Polynomial<kFirst + 1>(x, c), x, Splat(c[kFirst]));
+  }
+}
+
+namespace detail {
+
+template <class T>
+struct Format;
+
+template <>
+struct Format<float> {
+  using Bits = uint32_t;
+  static constexpr int kFractionBits = 23, kBias = 127;
+  // ln 2 in two parts. The first is short, so that its product with any exponent is exact.
+  static constexpr float kLn2High = 0x1.62ep-1F, kLn2Low = 3.19461849e-05F;
+  // Past these, e^x is zero, subnormal and infinite.
+  static constexpr float kExpZero = -104.5F, kExpSubnormal = -87.33F, kExpInfinite = 89;
+  // (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2.
+  static constexpr std::array kExp = {0.5F, 0.166665763F, 0.0416665561F, 0.00836319476F,
+                                      0.00139262038F};
+  // (2 atanh(s) / s - 2) / s^2 as a function of s^2, for |s| <= 0.172.
+  static constexpr std::array kLog = {0.666666865F, 0.399887323F, 0.295821577F};
+};
+
+template <>
+struct Format<double> {
+  using Bits = uint64_t;
+  static constexpr int kFractionBits = 52, kBias = 1023;
+  static constexpr double kLn2High = 0x1.62e42feep-1, kLn2Low = 1.9082149292705877e-10;
+  static constexpr double kExpZero = -746, kExpSubnormal = -708.39, kExpInfinite = 710;
+  static constexpr std::array kExp = {
+      0.5000000000000001,     0.16666666666666669,    0.04166666666662404,   0.008333333333330055,
+      0.0013888888917258759,  0.00019841269863088255, 2.4801521225986432e-5, 2.7557268406190795e-6,
+      2.7620121717381933e-07, 2.51004110820149e-08};
+  static constexpr std::array kLog = {0.666666666666667,  0.3999999999989819,  0.28571428626570206,
+                                      0.2222221103781659, 0.18182896183483085, 0.15331487235865734,
+                                      0.14619343453512615};
+};
+
+// Adding this rounds a small number to an integer, and leaves it, biased as an exponent, in the low
+// bits of the sum.
+template <class T>
+constexpr T kShifter = T(uint64_t{3} << (Format<T>::kFractionBits - 1)) + Format<T>::kBias;
+
+// 2^n, for an integer that is the exponent of a normal number.
+template <class V, class T = Lane<V>>
+HWY_INLINE V PowerOfTwo(V n) {
+  const auto biased = hn::BitCast(Tag<typename Format<T>::Bits>(), n + Splat(kShifter<T>));
+  return hn::BitCast(Tag<T>(), hn::ShiftLeft<Format<T>::kFractionBits>(biased));
+}
+
+// x * 2^n, rounded once, for x near one and an integer up to twice the largest exponent.
+template <class V, class T = Lane<V>>
+HWY_INLINE V Scale(V x, V n) {
+#if HWY_TARGET <= HWY_AVX3
+  if constexpr (sizeof(T) == 4) {
+    return V{_mm512_scalef_ps(x.raw, n.raw)};
+  } else {
+    return V{_mm512_scalef_pd(x.raw, n.raw)};
+  }
+#else
+  const V half = hn::MulAdd(n, Splat<T>(0.5), Splat(kShifter<T>)) - Splat(kShifter<T>);
+  return x * PowerOfTwo(half) * PowerOfTwo(n - half);
+#endif
+}
+
+// x = n ln(2) + r.
+template <class V, class T = Lane<V>>
+struct ExpParts {
+  HWY_INLINE explicit ExpParts(V x)
+      : n(hn::MulAdd(x, Splat(std::numbers::log2e_v<T>), Splat(kShifter<T>)) - Splat(kShifter<T>)),
+        r(hn::NegMulAdd(n, Splat(Format<T>::kLn2Low),
+                        hn::NegMulAdd(n, Splat(Format<T>::kLn2High), x))) {}
+
+  // (e^r - 1) / r.
+  HWY_INLINE V Slope() const { return hn::MulAdd(Polynomial(r, Format<T>::kExp), r, Splat<T>(1)); }
+  HWY_INLINE V ExpR() const { return hn::MulAdd(Slope(), r, Splat<T>(1)); }
+  HWY_INLINE V Expm1R() const { return hn::MulAdd(Polynomial(r, Format<T>::kExp), r * r, r); }
+
+  V n, r;
+};
+
+// n ln(2) + log(1 + f), for 1 + f between sqrt(1/2) and sqrt(2).
+template <class V, class T = Lane<V>>
+HWY_INLINE V LogOfParts(V n, V f) {
+  const V s = f / (f + Splat<T>(2));
+  const V z = s * s;
+  const V shortfall = hn::NegMulAdd(z, Polynomial(z, Format<T>::kLog), f);
+  const V low = hn::NegMulAdd(s, shortfall, n * Splat(Format<T>::kLn2Low));
+  return hn::MulAdd(n, Splat(Format<T>::kLn2High), f + low);
+}
+
+}  // namespace detail
+
+// Within 1.
+template <class V>
+HWY_INLINE V Exp(V x) {
+  using Format = detail::Format<Lane<V>>;
+  const detail::ExpParts<V> parts(
+      AtMost(AtLeast(x, Splat(Format::kExpZero)), Splat(Format::kExpInfinite)));
+  return detail::Scale(parts.ExpR(), parts.n);
+}
+
+// A cheaper e^x for x <= 0 or NaN, as in softmax. Within 2, and exactly 1 at 0. Results that would
+// be subnormal are 0, which also spares whatever uses them the CPU's slow path.
+template <class V, class T = Lane<V>>
+HWY_INLINE V ExpNonPositive(V x) {
+  const auto vanishes = x < Splat(detail::Format<T>::kExpSubnormal);
+  const detail::ExpParts<V> parts(x);
+  V exp_r;
+  if constexpr (sizeof(T) == 4) {
+    constexpr std::array kShortExp = {1.0F,         0.999999702F,  0.499991477F,
+                                      0.166676372F, 0.0418981314F, 0.00829029549F};
+    exp_r = Polynomial(parts.r, kShortExp);
+  } else {
+    exp_r = parts.ExpR();
+  }
+#if HWY_TARGET <= HWY_AVX3
+  return detail::Scale(hn::IfThenZeroElse(vanishes, exp_r), parts.n);
+#else
+  return hn::IfThenZeroElse(vanishes, exp_r) *
+         hn::IfThenZeroElse(vanishes, detail::PowerOfTwo(parts.n));
+#endif
+}
+
+// e^x - 1, within 2.
+template <class V, class T = Lane<V>>
+HWY_INLINE V Expm1(V x) {
+  const V one = Splat<T>(1);
+  const detail::ExpParts<V> parts(
+      AtMost(AtLeast(x, Splat<T>(-40)), Splat(detail::Format<T>::kExpInfinite)));
+  const V scaled_one = detail::PowerOfTwo(hn::Neg(hn::Min(parts.n, Splat<T>(64))));
+  return hn::CopySign(detail::Scale(parts.Expm1R() + (one - scaled_one), parts.n), x);
+}
+
+// Within 1.5.
+template <class V, class T = Lane<V>>
+HWY_INLINE V Log(V x) {
+  using Format = detail::Format<T>;
+  using Bits = typename Format::Bits;
+  constexpr Bits kLeast = std::bit_cast<Bits>(std::numbers::sqrt2_v<T> / 2);
+  constexpr Bits kUnit = Bits{1} << Format::kFractionBits;
+  const Tag<T> d;
+
+  const auto subnormal = x < Splat(std::numeric_limits<T>::min());
+  const V normal = hn::IfThenElse(subnormal, x * Splat(T(kUnit)), x);
+  // The offset makes the exponent field step at sqrt(2) rather than at 2.
+  const auto bits = hn::BitCast(Tag<Bits>(), normal) + Splat(std::bit_cast<Bits>(T(1)) - kLeast);
+  const V mantissa = hn::BitCast(d, (bits & Splat(kUnit - 1)) + Splat(kLeast));
+  const V field = hn::BitCast(d, hn::ShiftRight<Format::kFractionBits>(bits)) | Splat(T(kUnit));
+  const V n =
+      field - hn::IfThenElse(subnormal, Splat(T(kUnit + Format::kBias + Format::kFractionBits)),
+                             Splat(T(kUnit + Format::kBias)));
+
+  const V log = detail::LogOfParts(n, mantissa - Splat<T>(1));
+  const V special = hn::IfThenElse(x == hn::Zero(d), Splat(-kInfinity<T>), hn::NaN(d));
+  return hn::IfThenElse(x > hn::Zero(d), hn::IfThenElse(x == Splat(kInfinity<T>), x, log), special);
+}
+
+// 1 / (1 + e^-x), within 2.5.
+template <class V, class T = Lane<V>>
+HWY_INLINE V Sigmoid(V x) {
+  // e^-|x| cannot overflow, so the result underflows as gently as it should.
+  const V one = Splat<T>(1);
+  const detail::ExpParts<V> parts(
+      AtLeast(x | hn::SignBit(Tag<T>()), Splat(detail::Format<T>::kExpZero)));
+  const V small = detail::Scale(parts.ExpR(), parts.n);
+  return hn::IfThenElse(x < Splat<T>(0), small, one) / (one + small);
+}
+
+// Within 3.
+template <class V, class T = Lane<V>>
+HWY_INLINE V Tanh(V x) {
+  const V magnitude = AtMost(hn::Abs(x), Splat<T>(20));
+  const detail::ExpParts<V> parts(magnitude + magnitude);
+  const V power = detail::PowerOfTwo(parts.n);
+  const V expm1 = hn::MulAdd(parts.Expm1R(), power, power - Splat<T>(1));
+  return hn::CopySignToAbs(expm1 / (expm1 + Splat<T>(2)), x);
+}
+
+// log(1 + e^x), and x itself above 20. Within 3.
+template <class V, class T = Lane<V>>
+HWY_INLINE V Softplus(V x) {
+  const V small = Exp(x | hn::SignBit(Tag<T>()));
+  const auto halved = small > Splat(std::numbers::sqrt2_v<T> - 1);
+  const V f = hn::IfThenElse(halved, hn::MulSub(small, Splat<T>(0.5), Splat<T>(0.5)), small);
+  const V log1p = detail::LogOfParts(hn::IfThenElseZero(halved, Splat<T>(1)), f);
+  return hn::IfThenElse(x > Splat<T>(20), x, AtLeast(x, Splat<T>(0)) + log1p);
+}
+
+}  // namespace keyway::cpu
