@@ -1,0 +1,32 @@
+// What the host can say about itself, as JSON arrays of objects. The command prints these, and the
+// C API returns them.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string_view>
+
+#include "dispatch/dispatcher.h"
+
+namespace keyway::host {
+
+using Json = nlohmann::ordered_json;
+
+// name version path status reason reason_type kernels variant warnings
+Json ProvidersReport(const Dispatcher& host);
+
+// name family status kernel_class provider doc reference_api, inputs and outputs (name dtype shape
+// doc optional variadic updates), attributes (name type default optional choices doc),
+// combinations, rules, tolerance, workloads. For every op if `op` is empty.
+Result<Json> OpsReport(const Catalogue& catalogue, std::string_view op);
+
+// op dtypes device provider entry_point rank state reason priority revision when. By key, in rank
+// order, from 1; a kernel that cannot be chosen has a null rank. For every op if `op` is empty.
+Result<Json> KernelsReport(const Dispatcher& host, std::string_view op);
+
+// provider entry_point chosen reason state; the chosen one also has workspace, threads and copies.
+Json ExplainReport(const Dispatcher::Explanation& explanation);
+
+// Serialized. Bytes that are not UTF-8, which a path or a contract may hold, become U+FFFD.
+std::string Dump(const Json& json, int indent = -1);
+
+}  // namespace keyway::host

@@ -1,0 +1,60 @@
+// What this machine has observed of each kernel, and the gate that observes it on first use.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "loader/registry.h"
+
+namespace keyway::host {
+
+enum class State : uint8_t { kUnverified, kVerified, kFailed };
+
+// "verified"
+std::string_view Name(State state);
+
+struct Verdict {
+  State state = State::kUnverified;
+  // Unless verified: why not, in one line.
+  std::string reason;
+};
+
+// One kernel's time for a call.
+struct Timing {
+  double seconds = 0;
+  // The call that was timed, as text.
+  std::string call;
+  // From `keyway tune`, or else from the gate.
+  bool tuned = false;
+};
+
+// Safe from many threads, and from many processes on one cache.
+class Evidence {
+ public:
+  // All three outlive it. Nothing is read or started until it is needed.
+  Evidence(const Settings& settings, const Registry& registry, const Services& services);
+  ~Evidence();
+
+  // What is known already. The reference is verified by definition.
+  Verdict Known(const Kernel& kernel);
+
+  // The same, after the quick cases if the kernel has not met them yet and the helper mode allows.
+  Verdict Prove(const Kernel& kernel);
+
+  // Times a challenger beside the kernel that it would displace, unless that was done before or the
+  // helper mode forbids it. Both are verified and at the key of `call`, which both admit.
+  void Race(const Kernel& challenger, const Kernel& incumbent, const Call& call);
+
+  // The times of two kernels on the stored call that is nearest to `call` (by log distance, with
+  // the same layouts) of those on which both were timed. Tuned timings come before the gate's.
+  // Copies that a kernel's layouts needed are counted in.
+  std::optional<std::pair<Timing, Timing>> Compare(const Kernel& a, const Kernel& b,
+                                                   const Call& call);
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace keyway::host

@@ -1,0 +1,83 @@
+// One kernel, prepared for one call. It checks and copies nothing: the operands must already have
+// the layouts that the kernel claims.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "core/services.h"
+#include "loader/provider.h"
+
+namespace keyway::host {
+
+// Packed constants, shared between the launches that need the same bytes and freed with the last.
+class PackedConstants {
+ public:
+  // The buffer under `key`, which `make` fills in if there is none.
+  Result<std::shared_ptr<const Buffer>> Share(const std::string& key,
+                                              const std::function<Result<Buffer>()>& make);
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<std::string, std::weak_ptr<const Buffer>> buffers_;
+};
+
+class Launch {
+ public:
+  // Links the kernel, packs the constant inputs that have data, and prepares. KW_DECLINED means
+  // that the kernel passed on the call. `services` outlives the launch.
+  static Result<std::unique_ptr<Launch>> Prepare(const Kernel& kernel, const Call& call,
+                                                 const Services& services,
+                                                 PackedConstants* shared = nullptr);
+
+  Launch(const Launch&) = delete;
+  Launch& operator=(const Launch&) = delete;
+  ~Launch();
+
+  const Kernel& kernel() const { return kernel_; }
+  size_t workspace_size() const { return call_.workspace_size; }
+  // What the kernel takes in the place of input i, or null if that was not packed.
+  const kw_tensor* packed(size_t i) const {
+    return i < packed_.size() && packed_[i].owner ? &packed_[i].view : nullptr;
+  }
+
+  // Operands as kw_call has them, packed ones already put in. `message` has KW_MESSAGE_SIZE bytes.
+  kw_status Run(const kw_tensor* const* inputs, const kw_tensor* const* outputs, void* workspace,
+                void* stream, char* message) const {
+    kw_call call = call_;
+    call.inputs = inputs;
+    call.outputs = outputs;
+    call.workspace = workspace;
+    call.stream = stream;
+    call.message = message;
+    message[0] = '\0';
+    if (own_threads_) services_.StandAside();
+    return linked_.functions.run(&call);
+  }
+
+  // The same for the tensors of a call, with packed inputs put in and empty calls skipped.
+  Status Run(const Call& call, void* workspace, void* stream = nullptr) const;
+
+  // The error for a status that Run() returned, with the kernel's name.
+  Error Failure(kw_status status, const char* message) const;
+
+ private:
+  Launch(const Kernel& kernel, const LinkedKernel& linked, const Call& call,
+         const Services& services);
+  Status Pack(Call& call, size_t input, PackedConstants* shared);
+
+  const Kernel& kernel_;
+  const Services& services_;
+  LinkedKernel linked_;
+  bool own_threads_;
+  bool prepared_ = false;
+  kw_call call_{};
+  std::vector<Value> values_;
+  std::vector<kw_attr> attrs_;
+  std::vector<const kw_attr*> attr_pointers_;
+  std::vector<OwnedTensor> packed_;
+};
+
+}  // namespace keyway::host

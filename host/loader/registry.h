@@ -1,0 +1,49 @@
+// Everything that a host found: providers, ops, and the table of alternatives. It never changes
+// once opened, so any thread may read it.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "core/services.h"
+#include "loader/provider.h"
+
+namespace keyway::host {
+
+// The ops and block types that come with Keyway.
+Catalogue BundledCatalogue();
+
+class Registry {
+ public:
+  // Takes resolved settings. A provider that cannot be used is listed with the reason, and is no
+  // error. `services` outlives the registry.
+  static Result<std::unique_ptr<Registry>> Open(const Settings& settings, const Services& services);
+
+  const Catalogue& catalogue() const { return catalogue_; }
+  const DTypes& dtypes() const { return catalogue_.dtypes; }
+
+  // In search order, with the reference last.
+  std::span<const std::unique_ptr<Provider>> providers() const { return providers_; }
+  const Provider& reference() const { return *providers_.back(); }
+  // A loaded provider. The error gives the reason that it is not, or the nearest name.
+  Result<const Provider*> FindProvider(std::string_view name) const;
+
+  // All kernels of an op, describe-only ones too, by declared priority and then name; the
+  // reference's come last.
+  std::span<const Kernel* const> KernelsOf(const Op& op) const;
+  // Those at one key that can be linked, in the same order.
+  std::vector<const Kernel*> Alternatives(const Key& key) const;
+
+ private:
+  Catalogue catalogue_;
+  std::vector<std::unique_ptr<Provider>> providers_;
+  std::unordered_map<const Op*, std::vector<const Kernel*>> kernels_;
+};
+
+// Reads and checks a library's contracts, adding its ops to `catalogue`, and runs none of its code.
+// The error names the file, the cause and the remedy.
+Result<Pack> ReadPack(const fs::path& library, Catalogue& catalogue);
+
+}  // namespace keyway::host
