@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/services.h"
+#include "loader/cache.h"
 #include "loader/provider.h"
 
 namespace keyway::host {
@@ -20,6 +21,17 @@ class Registry {
   // Takes resolved settings. A provider that cannot be used is listed with the reason, and is no
   // error. `services` outlives the registry.
   static Result<std::unique_ptr<Registry>> Open(const Settings& settings, const Services& services);
+  // For the helper: the reference and just these library files, with no trial and no cache. Of the
+  // settings, only `provider_options` and `log` count.
+  static Result<std::unique_ptr<Registry>> OpenOnly(std::span<const fs::path> libraries,
+                                                    const Settings& settings,
+                                                    const Services& services);
+
+  // The host's one cache, so that what is wrong with it is said once.
+  const Cache& cache() const { return *cache_; }
+  // Writes what the trial loads found into an evidence folder. A host with no helper needs that to
+  // know each provider's `variant` and `context_hash`.
+  Status ExportTrials(const fs::path& folder) const;
 
   const Catalogue& catalogue() const { return catalogue_; }
   const DTypes& dtypes() const { return catalogue_.dtypes; }
@@ -37,6 +49,7 @@ class Registry {
   std::vector<const Kernel*> Alternatives(const Key& key) const;
 
  private:
+  std::unique_ptr<Cache> cache_;
   Catalogue catalogue_;
   std::vector<std::unique_ptr<Provider>> providers_;
   std::unordered_map<const Op*, std::vector<const Kernel*>> kernels_;
