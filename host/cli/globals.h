@@ -1,0 +1,19 @@
+// The flags that every command accepts, before or after its name, and the host that they describe.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "cli/command.h"
+#include "dispatch/dispatcher.h"
+
+namespace keyway::cli {
+
+std::vector<Parameter> GlobalParameters();
+
+// The host's warnings go to stderr. What the flags leave open, it takes from the environment.
+Result<host::HostOptions> HostOptionsFrom(const Arguments& arguments);
+
+Result<std::unique_ptr<host::Dispatcher>> OpenHost(const Arguments& arguments);
+
+}  // namespace keyway::cli
