@@ -9,15 +9,12 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <type_traits>
 
+#include "cpu/simd/types.h"
 #include "keyway/cpp/call.hpp"
 #include "keyway/cpp/workspace.hpp"
 
 namespace keyway::cpu {
-
-template <class T>
-constexpr kw_dtype kComputeDType = std::is_same_v<T, double> ? KW_F64 : KW_F32;
 
 // A view of a matrix, without its size. Strides are in bytes, and may be zero or negative. Products
 // in float take f32, f16 and bf16 matrices in any mix; products in double take f64.
@@ -26,7 +23,7 @@ struct Matrix {
   kw_dtype dtype = KW_NONE;
   int64_t row_stride = 0;
   int64_t col_stride = 0;
-  // Not zero in a packed matrix, whose columns come in panels of PanelWidth() that lie this far
+  // Not zero in a packed matrix, whose columns come in panels that lie this far
   // apart. Such a matrix can only be a product's `b`.
   int64_t panel_stride = 0;
 
@@ -35,16 +32,20 @@ struct Matrix {
 
   // The part that starts at this element. In a packed matrix, `col` must be a multiple of the
   // panel width, as every multiple of 64 is.
-  Matrix From(int64_t row, int64_t col) const;
+  Matrix From(int64_t row, int64_t col) const {
+    const int64_t across = panel_stride == 0 ? col * col_stride : PanelOf(col) * panel_stride;
+    return {data + row * row_stride + across, dtype, row_stride, col_stride, panel_stride};
+  }
+
+ private:
+  int64_t PanelOf(int64_t col) const;
 };
 
 // `stride` is in elements.
 template <class T>
 Matrix RowMajor(const T* data, int64_t stride) {
-  static_assert(std::is_floating_point_v<T>);
   constexpr int64_t kSize = sizeof(T);
-  return {reinterpret_cast<std::byte*>(const_cast<T*>(data)), kComputeDType<T>, stride * kSize,
-          kSize};
+  return {reinterpret_cast<std::byte*>(const_cast<T*>(data)), kDType<T>, stride * kSize, kSize};
 }
 
 // The last two axes of a tensor, at a leading index.

@@ -1,0 +1,47 @@
+// The sizes of the blocks that a product is cut into, from the registers outward.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/simd/vec.h"
+
+namespace keyway::cpu {
+
+constexpr int64_t CeilDiv(int64_t count, int64_t unit) { return (count + unit - 1) / unit; }
+constexpr int64_t RoundUp(int64_t count, int64_t unit) { return CeilDiv(count, unit) * unit; }
+
+constexpr int kVectorRegisters = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 32 : 16;
+
+// The register tile: its sums take three quarters of the registers, and its operands the rest.
+constexpr int kTileRows = 6;
+constexpr int kTileVectors = kVectorRegisters / 8;
+template <class T>
+constexpr int64_t kPanelWidth = kLanes<T>* kTileVectors;
+
+// The register tile of dot products, in which each sum has a vector to itself.
+constexpr int kDotRows = kVectorRegisters == 32 ? 6 : 3;
+constexpr int kDotCols = 4;
+
+// How many terms are summed in registers before they join the total in memory. These never depend
+// on the machine's caches or threads, because they decide how a result is rounded.
+constexpr int64_t kPanelDepth = 256;
+constexpr int64_t kStreamDepth = 16;
+constexpr int64_t kDotDepth = 8192;
+
+// With no more rows than these, too few use each element of b to pay for packing it.
+constexpr int64_t kFewRows = 24;
+// A factor this small stays in the first-level cache however it is laid out.
+constexpr int64_t kSmallBytes = 32 << 10;
+
+// The most elements in a converted block of a, and in a block of c that awaits conversion.
+constexpr int64_t kBlockOfA = 96 * kPanelDepth;
+constexpr int64_t kBlockOfC = 256 << 10;
+
+// The most bytes in a packed block of b, which shares the second-level cache with passing rows of
+// a and c.
+int64_t BytesInBlockOfB();
+
+// The fewest multiply-adds that are worth a task.
+constexpr int64_t kTaskWork = 1 << 19;
+
+}  // namespace keyway::cpu

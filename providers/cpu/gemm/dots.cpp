@@ -1,0 +1,103 @@
+// The macrokernel for a few rows times dense columns, as when a model decodes: each element of c is
+// a dot product, and b is read once, where it lies.
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "cpu/gemm/layers.h"
+
+namespace keyway::cpu {
+namespace {
+
+// Adds up each of four vectors, whose totals become the first four elements of `totals`.
+template <class T>
+HWY_INLINE void AddAcross(const Vec<T> (&sums)[kDotCols], T* totals) {
+  const auto add_pairs = [](Vec<T> low, Vec<T> high) KEYWAY_INLINE {
+    return hn::ConcatEven(Tag<T>(), high, low) + hn::ConcatOdd(Tag<T>(), high, low);
+  };
+  const Vec<T> low = add_pairs(sums[0], sums[1]);
+  const Vec<T> high = add_pairs(sums[2], sums[3]);
+  if constexpr (kLanes<T> == 2) {
+    Store(low, totals);
+    Store(high, totals + 2);
+  } else {
+    Vec<T> all = add_pairs(low, high);
+#pragma GCC unroll 2
+    for (int lanes = kLanes<T>; lanes > kDotCols; lanes /= 2) all = add_pairs(all, all);
+    Store(all, totals);
+  }
+}
+
+// Computes up to kDotCols columns of kRows rows. S is the type of b.
+template <class S, int kRows>
+void MultiplyTile(const Product& block, int64_t row, int64_t col) {
+  using T = Compute<S>;
+  const int64_t cols = std::min<int64_t>(kDotCols, block.n - col);
+  const std::byte* const a = block.a.data + row * block.a.row_stride;
+  const int64_t a_stride = block.a.row_stride;
+  const int64_t ahead = kDotCols * block.b.col_stride;
+  const S* columns[kDotCols];
+  Vec<T> sums[kRows][kDotCols];
+#pragma GCC unroll 4
+  for (int j = 0; j < kDotCols; ++j) {
+    const int64_t present = col + std::min<int64_t>(j, cols - 1);
+    columns[j] = reinterpret_cast<const S*>(block.b.data + present * block.b.col_stride);
+#pragma GCC unroll 6
+    for (int i = 0; i < kRows; ++i) sums[i][j] = hn::Zero(Tag<T>());
+  }
+
+  Sweep<T>(block.k, [&](int64_t at, auto part) KEYWAY_INLINE {
+    Vec<T> rows[kRows];
+#pragma GCC unroll 6
+    for (int i = 0; i < kRows; ++i) {
+      rows[i] = Load(reinterpret_cast<const T*>(a + i * a_stride) + at, part);
+    }
+#pragma GCC unroll 4
+    for (int j = 0; j < kDotCols; ++j) {
+      __builtin_prefetch(reinterpret_cast<const std::byte*>(columns[j] + at) + ahead, 0, 2);
+      const Vec<T> column = Load(columns[j] + at, part);
+#pragma GCC unroll 6
+      for (int i = 0; i < kRows; ++i) sums[i][j] = hn::MulAdd(rows[i], column, sums[i][j]);
+    }
+  });
+
+  alignas(64) T totals[kRows][std::max<int64_t>(kDotCols, kLanes<T>)];
+#pragma GCC unroll 6
+  for (int i = 0; i < kRows; ++i) AddAcross<T>(sums[i], totals[i]);
+  const auto alpha = static_cast<T>(block.alpha);
+  const bool accumulate = block.accumulate || block.bias.data != nullptr;
+  for (int i = 0; i < kRows; ++i) {
+    T* const c = reinterpret_cast<T*>(block.c.data + (row + i) * block.c.row_stride) + col;
+    for (int j = 0; j < cols; ++j) c[j] = alpha * totals[i][j] + (accumulate ? c[j] : 0);
+  }
+}
+
+// By rows - 1.
+template <class S>
+constexpr auto kMicrokernels = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+  return std::array{&MultiplyTile<S, kIndex + 1>...};
+}
+(std::make_integer_sequence<int, kDotRows>());
+
+}  // namespace
+
+template <class T>
+void MultiplyDots(const Product& block) {
+  const auto& microkernels = DispatchFactor<T>(
+      block.b.dtype, []<class S>() -> auto& { return kMicrokernels<S>; });
+  if (block.bias.data != nullptr) {
+    WidenMatrix(block.m, block.n, block.bias, reinterpret_cast<T*>(block.c.data),
+                block.c.row_stride / int64_t{sizeof(T)});
+  }
+  const int64_t rows = block.m <= kDotRows ? block.m : CeilDiv(block.m, CeilDiv(block.m, kDotRows));
+  for (int64_t col = 0; col < block.n; col += kDotCols) {
+    for (int64_t row = 0; row < block.m; row += rows) {
+      microkernels[std::min(rows, block.m - row) - 1](block, row, col);
+    }
+  }
+}
+
+template void MultiplyDots<float>(const Product&);
+template void MultiplyDots<double>(const Product&);
+
+}  // namespace keyway::cpu

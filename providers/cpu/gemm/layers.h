@@ -1,0 +1,94 @@
+// The layers under Gemm(), for kernels that cut up or feed products in their own way.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/gemm/blocking.h"
+#include "cpu/gemm/gemm.h"
+
+namespace keyway::cpu {
+
+// A rectangle of a matrix.
+struct Region {
+  int64_t row = 0;
+  int64_t col = 0;
+  int64_t rows = 0;
+  int64_t cols = 0;
+};
+
+// Dispatch() over the dtypes that a product in T takes.
+template <class T, class Body>
+decltype(auto) DispatchFactor(kw_dtype dtype, Body&& body) {
+  if constexpr (std::is_same_v<T, double>) {
+    return Dispatch<double>(dtype, body);
+  } else {
+    return Dispatch<float, BF16, F16>(dtype, body);
+  }
+}
+
+// Copies a matrix of any dtype that a product takes, or of i8 or u8, into rows of T.
+template <class T>
+void WidenMatrix(int64_t rows, int64_t cols, const Matrix& from, T* to, int64_t to_stride);
+
+// Rounds rows of T into a matrix of any dtype that a product takes.
+template <class T>
+void NarrowMatrix(int64_t rows, int64_t cols, const T* from, int64_t from_stride, const Matrix& to);
+
+// The packed matrix of `k` rows at `storage`.
+Matrix PackedMatrix(const void* storage, kw_dtype dtype, int64_t k);
+
+// The macrokernels. In both, `a` is of T, `c` is rows of T, and `k` is not zero.
+// Here `b` is in panels, which can be read to the end of each row's last vector.
+template <class T>
+void MultiplyPanels(const Product& block);
+// Here the rows of `a` and the columns of `b` are dense.
+template <class T>
+void MultiplyDots(const Product& block);
+
+// A factor b that is made as it is needed, and never exists as a whole.
+template <class T>
+class PanelSource {
+ public:
+  // Writes that part of b to `storage`, as Pack() would.
+  virtual void Pack(const Region& part, T* storage) const = 0;
+
+ protected:
+  ~PanelSource() = default;
+};
+
+// Computes one part of c, with the bits that it has in the whole. `part.col` is a multiple of the
+// panel width. A `source` stands in for product.b.
+template <class T>
+void GemmPart(const Product& product, const Region& part, T* scratch,
+              const PanelSource<T>* source = nullptr);
+
+// Shares out a batch of products of one size among the host's threads.
+class Partition {
+ public:
+  Partition(kw::Call call, int64_t batch, int64_t m, int64_t n, int64_t k);
+
+  // Runs task(item, part, worker) for each part of each item's c.
+  template <class Task>
+  void ForEach(const Task& task) const {
+    call_.ForRanges(batch_ * parts_, grain_, [&](int64_t begin, int64_t end, int worker) {
+      for (int64_t i = begin; i < end; ++i) {
+        parts_ == 1 ? task(i, Region{0, 0, m_, n_}, worker)
+                    : task(i / parts_, Part(i % parts_), worker);
+      }
+    });
+  }
+
+ private:
+  Region Part(int64_t index) const;
+
+  kw::Call call_;
+  int64_t batch_;
+  int64_t m_;
+  int64_t n_;
+  int64_t row_parts_ = 1;
+  int64_t col_parts_ = 1;
+  int64_t parts_ = 1;
+  int64_t grain_ = 1;
+};
+
+}  // namespace keyway::cpu

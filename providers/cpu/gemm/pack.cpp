@@ -1,0 +1,157 @@
+// Copies between matrices of any layout and the forms that the macrokernels read.
+#include <algorithm>
+
+#include "cpu/gemm/layers.h"
+#include "cpu/simd/convert.h"
+
+namespace keyway::cpu {
+namespace {
+
+template <class T, class S, class Extent>
+HWY_INLINE Vec<T> LoadAs(const std::byte* from, Extent part) {
+  const auto* elements = reinterpret_cast<const S*>(from);
+  if constexpr (std::is_integral_v<S>) {
+    const auto bytes = LoadLanes(hn::Rebind<S, Tag<T>>(), elements, part);
+    return hn::ConvertTo(Tag<T>(), hn::PromoteTo(Tag<int32_t>(), bytes));
+  } else {
+    return Load(elements, part);
+  }
+}
+
+// Each round takes the lowest bit of a lane's index to the top of its vector's index.
+template <class T>
+HWY_INLINE void Transpose(Vec<T> (&square)[kLanes<T>]) {
+  constexpr int kHalf = kLanes<T> / 2;
+#pragma GCC unroll 4
+  for (int round = 1; round < kLanes<T>; round *= 2) {
+    Vec<T> next[kLanes<T>];
+#pragma GCC unroll 8
+    for (int i = 0; i < kHalf; ++i) {
+      next[i] = hn::ConcatEven(Tag<T>(), square[2 * i + 1], square[2 * i]);
+      next[kHalf + i] = hn::ConcatOdd(Tag<T>(), square[2 * i + 1], square[2 * i]);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes<T>; ++i) square[i] = next[i];
+  }
+}
+
+// A strip of dense columns, up to a vector wide.
+template <class T, class S, class Width>
+void WidenColumns(int64_t rows, Width width, int64_t cols, const Matrix& from, T* to,
+                  int64_t to_stride) {
+  const std::byte* const first = from.data;
+  const int64_t col_stride = from.col_stride;
+  Sweep<T>(rows, [=](int64_t row, auto height) KEYWAY_INLINE {
+    constexpr bool kWhole = std::is_same_v<decltype(height), Whole>;
+    Vec<T> square[kLanes<T>];
+    const std::byte* column = first + row * sizeof(S);
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes<T>; ++i) {
+      square[i] = LoadAs<T, S>(column, height);
+      if (std::is_same_v<Width, Whole> || i + 1 < cols) column += col_stride;
+    }
+    Transpose<T>(square);
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes<T>; ++i) {
+      if (kWhole || row + i < rows) Store(square[i], to + (row + i) * to_stride, width);
+    }
+  });
+}
+
+template <class T, class S>
+void WidenFrom(int64_t rows, int64_t cols, const Matrix from, T* to, int64_t to_stride) {
+  const auto element = [](const std::byte* place) {
+    return static_cast<T>(ToCompute(*reinterpret_cast<const S*>(place)));
+  };
+  const bool dense_rows = from.col_stride == sizeof(S);
+  if (!dense_rows && from.row_stride == sizeof(S) && from.col_stride != 0 && rows > 2 && cols > 2) {
+    return Sweep<T>(cols, [&](int64_t col, auto width) {
+      WidenColumns<T, S>(rows, width, cols - col, from.From(0, col), to + col, to_stride);
+    });
+  }
+  for (const std::byte* row = from.data; rows > 0;
+       --rows, row += from.row_stride, to += to_stride) {
+    if (dense_rows) {
+      Sweep<T>(cols, [=](int64_t i, auto part) KEYWAY_INLINE {
+        Store(LoadAs<T, S>(row + i * sizeof(S), part), to + i, part);
+      });
+    } else if (from.col_stride == 0) {
+      const Vec<T> repeated = Splat(element(row));
+      Sweep<T>(cols, [=](int64_t i, auto part) KEYWAY_INLINE { Store(repeated, to + i, part); });
+    } else {
+      for (int64_t i = 0; i < cols; ++i) to[i] = element(row + i * from.col_stride);
+    }
+  }
+}
+
+}  // namespace
+
+template <class T>
+void WidenMatrix(int64_t rows, int64_t cols, const Matrix& from, T* to, int64_t to_stride) {
+  if (cols == 0) return;
+  const auto widen = [&]<class S>() { WidenFrom<T, S>(rows, cols, from, to, to_stride); };
+  if constexpr (std::is_same_v<T, double>) {
+    Dispatch<double>(from.dtype, widen);
+  } else {
+    Dispatch<float, BF16, F16, int8_t, uint8_t>(from.dtype, widen);
+  }
+}
+
+template <class T>
+void NarrowMatrix(int64_t rows, int64_t cols, const T* from, int64_t from_stride,
+                  const Matrix& to) {
+  for (int64_t row = 0; row < rows; ++row) {
+    Narrow(from + row * from_stride, to.dtype, to.data + row * to.row_stride, to.col_stride, cols);
+  }
+}
+
+Matrix PackedMatrix(const void* storage, kw_dtype dtype, int64_t k) {
+  const int64_t size = KW_BLOCK_BYTES(dtype);
+  const int64_t row = (dtype == KW_F64 ? kPanelWidth<double> : kPanelWidth<float>)*size;
+  return {static_cast<std::byte*>(const_cast<void*>(storage)), dtype, row, size,
+          std::max<int64_t>(k, 1) * row};
+}
+
+int64_t Matrix::PanelOf(int64_t col) const {
+  return dtype == KW_F64 ? col / kPanelWidth<double> : col / kPanelWidth<float>;
+}
+
+template <class T>
+int64_t PackedSize(int64_t k, int64_t n) {
+  return k * RoundUp(n, kPanelWidth<T>);
+}
+
+template <class T>
+Matrix Pack(int64_t k, int64_t n, const Matrix& b, T* storage) {
+  constexpr int64_t kWidth = kPanelWidth<T>;
+  // Long rows are read a few at a time from end to end, which is what prefetchers can follow.
+  const bool long_rows =
+      b.panel_stride == 0 && b.col_stride == KW_BLOCK_BYTES(b.dtype) && n > kWidth;
+  const int64_t band = long_rows ? 8 : k;
+  for (int64_t row = 0; row < k; row += band) {
+    const int64_t rows = std::min(band, k - row);
+    for (int64_t col = 0; col < n; col += kWidth) {
+      const int64_t cols = std::min(kWidth, n - col);
+      T* const panel = storage + col * k + row * kWidth;
+      if (const int64_t ragged = cols % kLanes<T>) {
+        // What these lanes yield is dropped, but a stray subnormal would be slow.
+        for (int64_t i = 0; i < rows; ++i) Store(Splat(T{0}), panel + i * kWidth + cols - ragged);
+      }
+      Matrix part = b.From(row, col);
+      part.panel_stride = 0;
+      WidenMatrix(rows, cols, part, panel, kWidth);
+    }
+  }
+  return PackedMatrix(storage, kDType<T>, k);
+}
+
+template void WidenMatrix(int64_t, int64_t, const Matrix&, float*, int64_t);
+template void WidenMatrix(int64_t, int64_t, const Matrix&, double*, int64_t);
+template void NarrowMatrix(int64_t, int64_t, const float*, int64_t, const Matrix&);
+template void NarrowMatrix(int64_t, int64_t, const double*, int64_t, const Matrix&);
+template int64_t PackedSize<float>(int64_t, int64_t);
+template int64_t PackedSize<double>(int64_t, int64_t);
+template Matrix Pack(int64_t, int64_t, const Matrix&, float*);
+template Matrix Pack(int64_t, int64_t, const Matrix&, double*);
+
+}  // namespace keyway::cpu

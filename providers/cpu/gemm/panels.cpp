@@ -1,0 +1,126 @@
+// The general macrokernel, and its microkernels: a few rows of a, times one panel of b.
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "cpu/gemm/layers.h"
+
+namespace keyway::cpu {
+namespace {
+
+// Strides are in bytes.
+template <class T>
+struct TileOperands {
+  int64_t depth;
+  const std::byte* a;
+  int64_t a_row_stride;
+  int64_t a_col_stride;
+  const std::byte* b;
+  int64_t b_row_stride;
+  std::byte* c;
+  int64_t c_row_stride;
+  // The lanes of the last vector that lie in c.
+  int64_t last_lanes;
+  T alpha;
+  bool accumulate;
+};
+
+// S is the type of b.
+template <class S, int kRows, int kVectors>
+void MultiplyTile(const TileOperands<Compute<S>>& tile) {
+  using T = Compute<S>;
+  Vec<T> sums[kRows][kVectors];
+#pragma GCC unroll 6
+  for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 4
+    for (int j = 0; j < kVectors; ++j) {
+      sums[i][j] = hn::Zero(Tag<T>());
+      __builtin_prefetch(tile.c + i * tile.c_row_stride + j * sizeof(Vec<T>), 1);
+    }
+  }
+
+  const std::byte* a = tile.a;
+  const std::byte* b = tile.b;
+  int64_t steps = tile.depth;
+  do {
+    Vec<T> row[kVectors];
+#pragma GCC unroll 4
+    for (int j = 0; j < kVectors; ++j) row[j] = Load(reinterpret_cast<const S*>(b) + j * kLanes<T>);
+#pragma GCC unroll 6
+    for (int i = 0; i < kRows; ++i) {
+      const Vec<T> factor = Splat(*reinterpret_cast<const T*>(a + i * tile.a_row_stride));
+#pragma GCC unroll 4
+      for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::MulAdd(factor, row[j], sums[i][j]);
+    }
+    a += tile.a_col_stride;
+    b += tile.b_row_stride;
+  } while (--steps > 0);
+
+  const Vec<T> alpha = Splat(tile.alpha);
+  const Part last{tile.last_lanes};
+  const bool accumulate = tile.accumulate;
+  const int64_t c_row_stride = tile.c_row_stride;
+  std::byte* c = tile.c;
+  const auto finish = [=](Vec<T> sum, T* to, auto part) KEYWAY_INLINE {
+    Store(accumulate ? hn::MulAdd(sum, alpha, Load(to, part)) : sum * alpha, to, part);
+  };
+#pragma GCC unroll 6
+  for (int i = 0; i < kRows; ++i, c += c_row_stride) {
+    T* to = reinterpret_cast<T*>(c);
+#pragma GCC unroll 3
+    for (int j = 0; j + 1 < kVectors; ++j, to += kLanes<T>) finish(sums[i][j], to, Whole());
+    if (kHasMaskedAccess<uint8_t> || last.count < kLanes<T>) {
+      finish(sums[i][kVectors - 1], to, last);
+    } else {
+      finish(sums[i][kVectors - 1], to, Whole());
+    }
+  }
+}
+
+// By (rows - 1) * kTileVectors + vectors - 1.
+template <class S>
+constexpr auto kMicrokernels = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+  return std::array{&MultiplyTile<S, kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
+}
+(std::make_integer_sequence<int, kTileRows * kTileVectors>());
+
+}  // namespace
+
+// A strip of a stays in the first-level cache while the panels pass it from the second.
+template <class T>
+void MultiplyPanels(const Product& block) {
+  const auto& microkernels = DispatchFactor<T>(
+      block.b.dtype, []<class S>() -> auto& { return kMicrokernels<S>; });
+  TileOperands<T> tile{.depth = block.k,
+                       .a_row_stride = block.a.row_stride,
+                       .a_col_stride = block.a.col_stride,
+                       .b_row_stride = block.b.row_stride,
+                       .c_row_stride = block.c.row_stride,
+                       .alpha = static_cast<T>(block.alpha),
+                       .accumulate = block.accumulate || block.bias.data != nullptr};
+  for (int64_t row = 0, rows = 0; row < block.m; row += rows) {
+    // Two middling strips keep the FMA units busier than a full one and a sliver.
+    const int64_t left = block.m - row;
+    rows = left <= kTileRows ? left : left <= kTileRows + 2 ? left / 2 : kTileRows;
+    tile.a = block.a.data + row * block.a.row_stride;
+    tile.b = block.b.data;
+    tile.c = block.c.data + row * block.c.row_stride;
+    if (block.bias.data != nullptr) {
+      WidenMatrix(rows, block.n, block.bias.From(row, 0), reinterpret_cast<T*>(tile.c),
+                  tile.c_row_stride / int64_t{sizeof(T)});
+    }
+    for (int64_t col = 0; col < block.n; col += kPanelWidth<T>) {
+      const int64_t cols = std::min(kPanelWidth<T>, block.n - col);
+      const int64_t whole_vectors = (cols - 1) / kLanes<T>;
+      tile.last_lanes = cols - whole_vectors * kLanes<T>;
+      microkernels[(rows - 1) * kTileVectors + whole_vectors](tile);
+      tile.b += block.b.panel_stride;
+      tile.c += kPanelWidth<T> * sizeof(T);
+    }
+  }
+}
+
+template void MultiplyPanels<float>(const Product&);
+template void MultiplyPanels<double>(const Product&);
+
+}  // namespace keyway::cpu
