@@ -15,14 +15,6 @@ constexpr int64_t kChunk = 256;
 // As many floats as a vector has doubles.
 using FewFloats = hn::Rebind<float, Tag<double>>;
 
-// Cuts to 13 significant bits, setting the last if any that follow were set. That survives the way
-// through float, and rounds to f16 or bf16 just as `v` would have.
-Vec<double> RoundToOdd(Vec<double> v) {
-  const auto dropped = Splat((uint64_t{1} << 40) - 1);
-  const auto bits = hn::BitCast(Tag<uint64_t>(), v);
-  return hn::BitCast(Tag<double>(), hn::AndNot(dropped, bits | ((bits & dropped) + dropped)));
-}
-
 template <class From, class To>
 void ConvertDense(const From* from, To* to, int64_t count) {
   if constexpr (std::is_same_v<From, To>) {

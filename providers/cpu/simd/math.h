@@ -102,15 +102,38 @@ struct ExpParts {
   V n, r;
 };
 
-// n ln(2) + log(1 + f), for 1 + f between sqrt(1/2) and sqrt(2).
+// x = 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
 template <class V, class T = Lane<V>>
-HWY_INLINE V LogOfParts(V n, V f) {
-  const V s = f / (f + Splat<T>(2));
-  const V z = s * s;
-  const V shortfall = hn::NegMulAdd(z, Polynomial(z, Format<T>::kLog), f);
-  const V low = hn::NegMulAdd(s, shortfall, n * Splat(Format<T>::kLn2Low));
-  return hn::MulAdd(n, Splat(Format<T>::kLn2High), f + low);
-}
+struct LogParts {
+  HWY_INLINE LogParts(V exponent, V excess) : n(exponent), f(excess) {}
+
+  // `x` is positive and finite.
+  HWY_INLINE explicit LogParts(V x) {
+    using Bits = typename Format<T>::Bits;
+    constexpr int kFractionBits = Format<T>::kFractionBits;
+    constexpr Bits kLeast = std::bit_cast<Bits>(std::numbers::sqrt2_v<T> / 2);
+    constexpr Bits kUnit = Bits{1} << kFractionBits;
+    constexpr T kOffset = kUnit + Format<T>::kBias;
+
+    const auto subnormal = x < Splat(std::numeric_limits<T>::min());
+    const V normal = hn::IfThenElse(subnormal, x * Splat<T>(kUnit), x);
+    // The sum's exponent field steps at sqrt(2) rather than at 2.
+    const auto bits = hn::BitCast(Tag<Bits>(), normal) + Splat(std::bit_cast<Bits>(T{1}) - kLeast);
+    const V field = hn::BitCast(Tag<T>(), hn::ShiftRight<kFractionBits>(bits)) | Splat<T>(kUnit);
+    n = field - hn::IfThenElse(subnormal, Splat(kOffset + kFractionBits), Splat(kOffset));
+    f = hn::BitCast(Tag<T>(), (bits & Splat(kUnit - 1)) + Splat(kLeast)) - Splat<T>(1);
+  }
+
+  HWY_INLINE V Log() const {
+    const V s = f / (f + Splat<T>(2));
+    const V z = s * s;
+    const V shortfall = hn::NegMulAdd(z, Polynomial(z, Format<T>::kLog), f);
+    const V low = hn::NegMulAdd(s, shortfall, n * Splat(Format<T>::kLn2Low));
+    return hn::MulAdd(n, Splat(Format<T>::kLn2High), f + low);
+  }
+
+  V n, f;
+};
 
 }  // namespace detail
 
@@ -158,23 +181,8 @@ HWY_INLINE V Expm1(V x) {
 // Within 1.5.
 template <class V, class T = Lane<V>>
 HWY_INLINE V Log(V x) {
-  using Format = detail::Format<T>;
-  using Bits = typename Format::Bits;
-  constexpr Bits kLeast = std::bit_cast<Bits>(std::numbers::sqrt2_v<T> / 2);
-  constexpr Bits kUnit = Bits{1} << Format::kFractionBits;
   const Tag<T> d;
-
-  const auto subnormal = x < Splat(std::numeric_limits<T>::min());
-  const V normal = hn::IfThenElse(subnormal, x * Splat(T(kUnit)), x);
-  // The offset makes the exponent field step at sqrt(2) rather than at 2.
-  const auto bits = hn::BitCast(Tag<Bits>(), normal) + Splat(std::bit_cast<Bits>(T(1)) - kLeast);
-  const V mantissa = hn::BitCast(d, (bits & Splat(kUnit - 1)) + Splat(kLeast));
-  const V field = hn::BitCast(d, hn::ShiftRight<Format::kFractionBits>(bits)) | Splat(T(kUnit));
-  const V n =
-      field - hn::IfThenElse(subnormal, Splat(T(kUnit + Format::kBias + Format::kFractionBits)),
-                             Splat(T(kUnit + Format::kBias)));
-
-  const V log = detail::LogOfParts(n, mantissa - Splat<T>(1));
+  const V log = detail::LogParts<V>(x).Log();
   const V special = hn::IfThenElse(x == hn::Zero(d), Splat(-kInfinity<T>), hn::NaN(d));
   return hn::IfThenElse(x > hn::Zero(d), hn::IfThenElse(x == Splat(kInfinity<T>), x, log), special);
 }
@@ -206,7 +214,7 @@ HWY_INLINE V Softplus(V x) {
   const V small = Exp(x | hn::SignBit(Tag<T>()));
   const auto halved = small > Splat(std::numbers::sqrt2_v<T> - 1);
   const V f = hn::IfThenElse(halved, hn::MulSub(small, Splat<T>(0.5), Splat<T>(0.5)), small);
-  const V log1p = detail::LogOfParts(hn::IfThenElseZero(halved, Splat<T>(1)), f);
+  const V log1p = detail::LogParts<V>(hn::IfThenElseZero(halved, Splat<T>(1)), f).Log();
   return hn::IfThenElse(x > Splat<T>(20), x, AtLeast(x, Splat<T>(0)) + log1p);
 }
 

@@ -169,6 +169,14 @@ HWY_INLINE HalfBits ToHalves(Vec<float> v) {
   }
 }
 
+// Cuts to 13 significant bits, setting the last if any that follow were set. That survives the way
+// through float, and rounds to any narrower float just as `v` would have.
+HWY_INLINE Vec<double> RoundToOdd(Vec<double> v) {
+  const auto dropped = Splat((uint64_t{1} << 40) - 1);
+  const auto bits = hn::BitCast(Tag<uint64_t>(), v);
+  return hn::BitCast(Tag<double>(), hn::AndNot(dropped, bits | ((bits & dropped) + dropped)));
+}
+
 // Widens halves to float. Needs no alignment. Lanes outside the buffer are zero, or `fill`.
 template <class S, class Extent = Whole>
 HWY_INLINE Vec<S> Load(const S* from, Extent part = {}) {
