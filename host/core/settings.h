@@ -20,8 +20,8 @@ enum class HelperMode : uint8_t { kSpawn, kInProcess, kNever };
 using Executor = std::function<void(int64_t count, kw_task task, void* context)>;
 
 struct Settings {
-  // Searched first. After them: KEYWAY_PLUGIN_PATH, the user's data folder, and the bundled
-  // providers.
+  // Folders, or single libraries; Resolve() appends KEYWAY_PLUGIN_PATH. After them the loader
+  // searches the user's data folder, and then the bundled providers.
   std::vector<std::filesystem::path> plugin_dirs;
   // KEYWAY_CACHE_DIR. Empty once resolved means that there is no cache.
   std::filesystem::path cache_dir;
@@ -40,6 +40,8 @@ struct Settings {
 
   // An environment variable, or nothing if it is unset or the environment is ignored.
   std::string Environment(const char* name) const;
+  // Keyway's folder in an XDG base directory, or nothing if there is no home.
+  std::filesystem::path UserDir(const char* variable, std::string_view under_home) const;
   void Log(int level, std::string_view message) const;
 };
 

@@ -39,6 +39,8 @@ struct Provider {
   // Loads the library into this process on first use, and finds the entry point. Safe from any
   // thread.
   Result<LinkedKernel> Link(const Kernel& kernel) const;
+  // Likewise, its optional part of that name, or null if it has none.
+  Result<const void*> Extension(const char* extension) const;
   bool is_reference() const { return path.empty(); }
 
   std::string name;  // From its contracts, or else its file's stem.

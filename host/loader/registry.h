@@ -49,10 +49,13 @@ class Registry {
   std::vector<const Kernel*> Alternatives(const Key& key) const;
 
  private:
+  class Builder;
+
   std::unique_ptr<Cache> cache_;
   Catalogue catalogue_;
   std::vector<std::unique_ptr<Provider>> providers_;
   std::unordered_map<const Op*, std::vector<const Kernel*>> kernels_;
+  std::vector<std::pair<std::string, std::string>> trial_records_;  // By their names in the cache.
 };
 
 // Reads and checks a library's contracts, adding its ops to `catalogue`, and runs none of its code.

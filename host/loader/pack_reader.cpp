@@ -1,0 +1,67 @@
+#include "loader/pack_reader.h"
+
+#include <algorithm>
+
+#include "loader/instance.h"
+#include "loader/reason.h"
+#include "loader/registry.h"
+
+namespace keyway::host {
+
+Result<Pack> LowerNote(const LibraryFile& library, Catalogue& catalogue) {
+  if (!library.elf.contracts && library.elf.exports_entry) {
+    return Refuse(Reason::kBadContracts,
+                  "exports kw_provider_entry, but has no contracts; link in the file that `keyway "
+                  "embed` writes");
+  }
+  if (!library.elf.contracts) {
+    return Refuse(Reason::kNotAProvider,
+                  "is an ordinary library, with no contracts; if it is meant to be a provider, build "
+                  "it with keyway_add_provider()");
+  }
+  Result<Pack> pack = Lower(*library.elf.contracts, catalogue);
+  if (pack) return pack;
+  const bool limit = pack.error().code == KW_LIMIT;
+  return Refuse(limit ? Reason::kLimitExceeded : Reason::kBadContracts, "{}; {}", pack.error().message,
+                limit ? "split the pack" : "rebuild it, or copy it again");
+}
+
+Status CheckPack(const Pack& pack) {
+  if (pack.abi_major != 0) KW_TRY(CheckAbi(pack.abi_major, pack.abi_minor));
+  // Everything in ABI 1.0 is always there, so no feature has a name yet.
+  if (!pack.host_features.empty()) {
+    return Refuse(Reason::kUnknownFeature,
+                  "was built for ABI {}.{} and requires the feature \"{}\", which this Keyway (ABI "
+                  "{}.{}) does not have; upgrade Keyway",
+                  pack.abi_major, pack.abi_minor, pack.host_features.front(), KW_ABI_MAJOR, KW_ABI_MINOR);
+  }
+  for (const Finding& finding : pack.findings) {
+    using enum Finding::Kind;
+    if (finding.kind == kWarning || finding.kind == kUnknown) continue;
+    const Reason reason = finding.kind == kDuplicate ? Reason::kDuplicateKernel
+                          : finding.kind == kLimit   ? Reason::kLimitExceeded
+                                                     : Reason::kBadContracts;
+    return Refuse(reason, "{}: {}; correct its contracts with `keyway validate`, and rebuild",
+                  finding.where, finding.message);
+  }
+  if (pack.name.empty()) {
+    return Refuse(Reason::kBadContracts,
+                  "has contracts that name no provider; add a `provider` block, and rebuild");
+  }
+  return {};
+}
+
+Result<Pack> ReadPack(const fs::path& library, Catalogue& catalogue) {
+  const auto read = [&]() -> Result<Pack> {
+    Catalogue extended = catalogue;
+    Pack pack = KW_TRY(LowerNote(KW_TRY(LibraryFile::Open(library)), extended));
+    KW_TRY(CheckPack(pack));
+    catalogue = std::move(extended);
+    return pack;
+  };
+  Result<Pack> pack = read();
+  if (!pack) return Published(pack.error(), library.string());
+  return pack;
+}
+
+}  // namespace keyway::host

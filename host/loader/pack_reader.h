@@ -1,0 +1,16 @@
+// The checks that a provider passes before any of its code runs. Errors are refusals
+// (loader/reason.h).
+#pragma once
+
+#include "contract/lower.h"
+#include "loader/library_file.h"
+
+namespace keyway::host {
+
+// Lowers the contracts in its note into `catalogue`, whatever their findings.
+Result<Pack> LowerNote(const LibraryFile& library, Catalogue& catalogue);
+
+// Whether this host understands the pack, and its findings let it register.
+Status CheckPack(const Pack& pack);
+
+}  // namespace keyway::host
