@@ -29,3 +29,13 @@ keyway_layer(text keyway_contract protobuf::libprotobuf)
 add_executable(keyway_bootstrap text/main.cpp)
 target_link_libraries(keyway_bootstrap PRIVATE keyway_text)
 set_target_properties(keyway_bootstrap PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+keyway_layer(loader keyway_contract keyway_reference ${CMAKE_DL_LIBS})
+keyway_bootstrap_contracts(ops catalogue.c)
+target_sources(keyway_loader PRIVATE catalogue.c)
+target_link_libraries(keyway_loader PRIVATE Boost::headers)
+
+add_executable(keyway_helper helper/main.cpp)
+target_link_libraries(keyway_helper PRIVATE keyway_loader protobuf::libprotobuf-lite)
+set_target_properties(keyway_helper PROPERTIES
+  OUTPUT_NAME keyway-helper RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec)

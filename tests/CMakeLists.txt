@@ -8,7 +8,8 @@ function(keyway_test name)
   target_link_libraries(${name}_test PRIVATE ${ARGN} GTest::gmock_main)
   # Test code spends its time in the compiler.
   target_compile_options(${name}_test PRIVATE -O0)
-  set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  # One folder below the prefix, as bin/ is, so that a test finds the helper and the providers.
+  set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   add_test(NAME ${name} COMMAND ${name}_test)
 endfunction()
 

@@ -13,7 +13,8 @@ const Services& Owner(const kw_services* self) { return *static_cast<const Servi
 
 void* Allocate(const kw_services*, size_t size) {
   void* memory = nullptr;
-  return posix_memalign(&memory, Buffer::kAlignment, std::max<size_t>(size, 1)) == 0 ? memory : nullptr;
+  return posix_memalign(&memory, Buffer::kAlignment, std::max<size_t>(size, 1)) == 0 ? memory
+                                                                                     : nullptr;
 }
 
 }  // namespace
@@ -26,7 +27,8 @@ Services::Services(const Settings& settings)
            .host = this} {
   abi_.parallel_for = [](const kw_services* self, int64_t count, kw_task task, void* context) {
     const Services& owner = Owner(self);
-    if (owner.settings_.executor && count > 1) return owner.settings_.executor(count, task, context);
+    if (owner.settings_.executor && count > 1)
+      return owner.settings_.executor(count, task, context);
     owner.pool_->ParallelFor(count, task, context);
   };
   abi_.log = [](const kw_services* self, int32_t level, const char* message) {

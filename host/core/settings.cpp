@@ -41,11 +41,12 @@ fs::path CacheDir(const Settings& settings) {
 Result<int> Threads(const Settings& settings) {
   const std::string variable = settings.Environment("KEYWAY_THREADS");
   const bool from_variable = settings.threads == 0 && !variable.empty();
-  const int threads = from_variable ? ParseNumber<int>(Trim(variable)).value_or(-1) : settings.threads;
+  const int threads =
+      from_variable ? ParseNumber<int>(Trim(variable)).value_or(-1) : settings.threads;
   if (threads < 0 || threads > kMaxThreads) {
-    return Fail(KW_INVALID_ARGUMENT,
-                "{} is not a thread count; give 1 to {}, or 0 for every usable CPU",
-                from_variable ? "KEYWAY_THREADS=" + variable : std::to_string(threads), kMaxThreads);
+    return Fail(
+        KW_INVALID_ARGUMENT, "{} is not a thread count; give 1 to {}, or 0 for every usable CPU",
+        from_variable ? "KEYWAY_THREADS=" + variable : std::to_string(threads), kMaxThreads);
   }
   return threads == 0 ? UsableCpus() : threads;
 }
@@ -69,9 +70,10 @@ Result<std::vector<std::string>> ProviderOptions(const Settings& settings) {
   for (size_t i = 0; i < options.size(); ++i) {
     const size_t dot = options[i].find('.'), equals = options[i].find('=');
     if (equals == std::string::npos || dot == 0 || dot >= equals || dot + 1 == equals) {
-      return Fail(KW_INVALID_ARGUMENT,
-                  "{}\"{}\" is not a provider option; write provider.name=value, as in cpu.isa=avx2",
-                  i < from_variable ? "KEYWAY_PROVIDER_OPTIONS: " : "", options[i]);
+      return Fail(
+          KW_INVALID_ARGUMENT,
+          "{}\"{}\" is not a provider option; write provider.name=value, as in cpu.isa=avx2",
+          i < from_variable ? "KEYWAY_PROVIDER_OPTIONS: " : "", options[i]);
     }
   }
   return options;

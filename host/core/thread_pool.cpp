@@ -34,7 +34,9 @@ void SleepWhile(Word& word, uint32_t value) {
     syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, nullptr, nullptr, 0);
   }
 }
-void WakeSleeper(Word& word) { syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, 1, nullptr, nullptr, 0); }
+void WakeSleeper(Word& word) {
+  syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, 1, nullptr, nullptr, 0);
+}
 
 void Pause() {
 #if defined(__x86_64__)
@@ -72,7 +74,8 @@ class ThreadPool::Crew {
     // Threads inherit the mask, and the application's signals are not for them. A fault still is.
     sigset_t blocked, before;
     sigfillset(&blocked);
-    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS}) sigdelset(&blocked, fault);
+    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS})
+      sigdelset(&blocked, fault);
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
     // If the system has no more threads to give, the crew is smaller.
     for (; size_ < threads; ++size_) {
@@ -212,7 +215,8 @@ void ThreadPool::ParallelFor(int64_t count, kw_task task, void* context) {
     return;
   }
   if (resting_.load(memory_order_relaxed)) resting_.store(false, memory_order_relaxed);
-  if (!crew_ || crew_->generation() != generation) crew_ = std::make_unique<Crew>(threads_, resting_);
+  if (!crew_ || crew_->generation() != generation)
+    crew_ = std::make_unique<Crew>(threads_, resting_);
   crew_->Run(count, task, context);
   taken_.store(0, memory_order_release);
 }

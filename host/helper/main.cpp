@@ -31,7 +31,8 @@ Status Serve(std::string_view name) {
     // A provider's destructors could only hang or crash, with nobody left to tell.
     _exit(0);
   }
-  return Fail(KW_INVALID_ARGUMENT, "has no mode \"{}\"; it is from another version of Keyway", name);
+  return Fail(KW_INVALID_ARGUMENT, "has no mode \"{}\"; it is from another version of Keyway",
+              name);
 }
 
 }  // namespace

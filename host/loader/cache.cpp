@@ -59,10 +59,11 @@ Status Cache::WriteTo(const fs::path& folder, std::string_view name, std::string
 
 void Cache::WarnOnce(std::string_view problem) const {
   if (warned_.exchange(true)) return;
-  settings_.Log(KW_LOG_WARNING,
-                fmt::format("cache: {}. Results are the same, but first-use checks are repeated; if "
-                            "this lasts, set KEYWAY_CACHE_DIR to a writable folder",
-                            problem));
+  settings_.Log(
+      KW_LOG_WARNING,
+      fmt::format("cache: {}. Results are the same, but first-use checks are repeated; if "
+                  "this lasts, set KEYWAY_CACHE_DIR to a writable folder",
+                  problem));
 }
 
 }  // namespace keyway::host

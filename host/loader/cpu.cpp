@@ -108,8 +108,8 @@ Cpu Detect() {
   };
   const auto leaf1 = cpuid(1), leaf7 = cpuid(7);
   Cpu cpu;
-  cpu.reported.words = {leaf1[2], leaf1[3],       leaf7[1],            leaf7[2],
-                        leaf7[3], cpuid(7, 1)[0], cpuid(0x80000001)[2]};
+  cpu.reported.words = {
+      leaf1[2], leaf1[3], leaf7[1], leaf7[2], leaf7[3], cpuid(7, 1)[0], cpuid(0x80000001)[2]};
   if ((leaf1[2] & bit_OSXSAVE) != 0) {
     uint32_t low = 0, high = 0;
     asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
@@ -153,9 +153,9 @@ Status Cpu::Require(std::span<const std::string> features) const {
                     name, DidYouMean(name, Collect(kFeatures, &Feature::name)));
     }
     if (status && !(feature->InCpu(reported) && feature->Enabled(reported))) {
-      status = Refuse(Reason::kUnsupportedCpu, "needs {}, which {}; use a build without it", name,
-                      feature->InCpu(reported) ? "the operating system has turned off"
-                                               : "this CPU lacks");
+      status = Refuse(
+          Reason::kUnsupportedCpu, "needs {}, which {}; use a build without it", name,
+          feature->InCpu(reported) ? "the operating system has turned off" : "this CPU lacks");
     }
   }
   return status;

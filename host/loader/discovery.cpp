@@ -59,10 +59,11 @@ Status CheckLocation(const FoundLibrary& library) {
   for (const fs::path& place : {library.path.parent_path(), target.parent_path(), target}) {
     const fs::file_status status = fs::status(place, ignored);
     if (fs::exists(status) && (status.permissions() & fs::perms::others_write) != fs::perms::none) {
-      return Refuse(Reason::kUnsafeLocation,
-                    "is not loaded, since any user can write to {}; run `chmod o-w` on that, or name "
-                    "the folder with --plugin-dir or KEYWAY_PLUGIN_PATH",
-                    place.string());
+      return Refuse(
+          Reason::kUnsafeLocation,
+          "is not loaded, since any user can write to {}; run `chmod o-w` on that, or name "
+          "the folder with --plugin-dir or KEYWAY_PLUGIN_PATH",
+          place.string());
     }
   }
   return {};

@@ -26,17 +26,19 @@ Result<dll::shared_library> Load(const fs::path& path) {
   // Boost's code is the same for every failure; the dynamic linker knows the cause.
   const char* const text = dlerror();
   std::string_view cause = text == nullptr ? "no reason was given" : text;
-  if (const std::string own = path.native() + ": "; cause.starts_with(own)) cause.remove_prefix(own.size());
+  if (const std::string own = path.native() + ": "; cause.starts_with(own))
+    cause.remove_prefix(own.size());
   if (const size_t end = cause.find(": cannot open shared object file"); end != cause.npos) {
     return Refuse(Reason::kMissingLibrary,
                   "needs {}, which is missing; install it, or add its folder to LD_LIBRARY_PATH",
                   cause.substr(0, end));
   }
   if (cause.find("undefined symbol") != cause.npos || cause.find("version `") != cause.npos) {
-    return Refuse(Reason::kMissingSymbol,
-                  "needs a symbol that is missing ({}); link the library that defines it, or rebuild "
-                  "against the versions installed here",
-                  cause);
+    return Refuse(
+        Reason::kMissingSymbol,
+        "needs a symbol that is missing ({}); link the library that defines it, or rebuild "
+        "against the versions installed here",
+        cause);
   }
   return Refuse(Reason::kLoadFailed, "cannot be loaded ({}); rebuild it for this system", cause);
 }
@@ -56,7 +58,8 @@ fs::path LoadedPath(const std::string& name) {
 fs::path FreshSpelling(const LibraryFile& library) {
   if (LoadedPath(library.path).empty()) return library.path;
   std::string spelling = library.path.parent_path().native() + '/';
-  for (uint64_t bits = library.inode; bits != 0; bits >>= 1) spelling += (bits & 1) != 0 ? "./" : ".//";
+  for (uint64_t bits = library.inode; bits != 0; bits >>= 1)
+    spelling += (bits & 1) != 0 ? "./" : ".//";
   return spelling + library.path.filename().native();
 }
 
@@ -107,7 +110,8 @@ std::vector<std::string> LoadedOpenMpRuntimes() {
 
 void StartOpenMpRuntime(const fs::path& library) {
   constexpr const char* kQuery = "omp_get_max_threads";
-  if (const auto loaded = Load(library); loaded && loaded->has(kQuery)) loaded->get<int()>(kQuery)();
+  if (const auto loaded = Load(library); loaded && loaded->has(kQuery))
+    loaded->get<int()>(kQuery)();
 }
 
 }  // namespace keyway::host

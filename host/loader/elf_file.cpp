@@ -23,8 +23,9 @@ constexpr int kMachine = EM_AARCH64;
 
 std::string MachineName(int machine) {
   constexpr std::pair<int, std::string_view> kNames[] = {
-      {EM_X86_64, "x86-64"}, {EM_AARCH64, "AArch64"}, {EM_386, "32-bit x86"}, {EM_ARM, "32-bit Arm"},
-      {EM_RISCV, "RISC-V"},  {EM_PPC64, "PowerPC"},   {EM_S390, "s390"}};
+      {EM_X86_64, "x86-64"},  {EM_AARCH64, "AArch64"}, {EM_386, "32-bit x86"},
+      {EM_ARM, "32-bit Arm"}, {EM_RISCV, "RISC-V"},    {EM_PPC64, "PowerPC"},
+      {EM_S390, "s390"}};
   for (const auto& [number, name] : kNames) {
     if (number == machine) return std::string(name);
   }
@@ -64,9 +65,10 @@ Result<Elf64_Ehdr> ReadHeader(std::string_view file) {
   if (!std::string_view(ELFMAG).starts_with(file.substr(0, SELFMAG))) {
     constexpr size_t kSampled = 256;
     const bool text = file.substr(0, kSampled).find('\0') == std::string_view::npos;
-    return Refuse(Reason::kNotALibrary,
-                  "is {}, not a Linux shared library; replace it with a built provider, or remove it",
-                  text ? "text" : "a file of another format");
+    return Refuse(
+        Reason::kNotALibrary,
+        "is {}, not a Linux shared library; replace it with a built provider, or remove it",
+        text ? "text" : "a file of another format");
   }
   const auto header = Table<Elf64_Ehdr>(KW_TRY(Slice(file, 0, sizeof(Elf64_Ehdr), "header")))[0];
   const bool little = header.e_ident[EI_DATA] == ELFDATA2LSB;
@@ -101,9 +103,10 @@ Status ReadNotes(std::string_view notes, uint64_t alignment, ElfFile& elf) {
     const uint64_t start = padded(sizeof(note) + note.n_namesz), end = start + note.n_descsz;
     if (end > notes.size()) {
       if (!ours) return {};
-      return Refuse(Reason::kBadContracts,
-                    "has corrupt contracts: their note claims {} bytes, more than it holds; rebuild it",
-                    note.n_descsz);
+      return Refuse(
+          Reason::kBadContracts,
+          "has corrupt contracts: their note claims {} bytes, more than it holds; rebuild it",
+          note.n_descsz);
     }
     if (ours && elf.contracts) {
       return Refuse(Reason::kBadContracts,

@@ -74,7 +74,8 @@ int Start(std::string program, std::string mode, int channel, int printed, pid_t
                            POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
   const std::array<char*, 3> arguments = {program.data(), mode.data(), nullptr};
-  const int error = posix_spawn(&pid, program.c_str(), &files, &attributes, arguments.data(), environ);
+  const int error =
+      posix_spawn(&pid, program.c_str(), &files, &attributes, arguments.data(), environ);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
   return error;
@@ -97,7 +98,8 @@ std::string DescribeEnd(std::optional<int> status) {
 std::string Excerpt(std::string_view output) {
   constexpr size_t kLongest = 400;
   std::string line = Join(Collect(Split(output, "\n"), std::identity()), " ");
-  std::ranges::replace_if(line, [](char c) { return c < ' ' || c > '~'; }, '?');
+  std::ranges::replace_if(
+      line, [](char c) { return c < ' ' || c > '~'; }, '?');
   return line.size() <= kLongest ? line : "..." + line.substr(line.size() - kLongest);
 }
 

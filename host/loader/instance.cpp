@@ -38,7 +38,8 @@ Result<std::unique_ptr<Instance>> Instance::Load(const LibraryFile& library,
   bool changed = FloatMode::Current() != before;
   // At once, since any thread that create() starts would inherit it.
   before.Restore();
-  auto instance = Create(KW_TRY(entry), library.elf.contracts.value_or(""), std::move(options), services);
+  auto instance =
+      Create(KW_TRY(entry), library.elf.contracts.value_or(""), std::move(options), services);
   changed |= FloatMode::Current() != before;
   before.Restore();
   if (instance) (*instance)->changed_float_mode_ = changed;
@@ -59,19 +60,22 @@ Result<std::unique_ptr<Instance>> Instance::Create(ProviderEntry entry, std::str
   } catch (...) {
     what = " of an unknown type";
   }
-  return Refuse(Reason::kCrashed,
-                "threw an exception{} while starting; catch it in the provider, and return a status", what);
+  return Refuse(
+      Reason::kCrashed,
+      "threw an exception{} while starting; catch it in the provider, and return a status", what);
 }
 
 Status Instance::Start(ProviderEntry entry, std::string_view contracts, const Services& services) {
   const kw_provider* const theirs = entry(KW_ABI_MAJOR, KW_ABI_MINOR);
   if (theirs == nullptr) {
-    return Refuse(Reason::kBadProvider, "returns NULL from kw_provider_entry; return a kw_provider");
+    return Refuse(Reason::kBadProvider,
+                  "returns NULL from kw_provider_entry; return a kw_provider");
   }
   provider_ = Widened(theirs);
   if (provider_.struct_size != 0) KW_TRY(CheckAbi(provider_.abi_major, provider_.abi_minor));
   if (provider_.create == nullptr) {
-    return Refuse(Reason::kBadProvider, "has no create() in its kw_provider; set it, and struct_size");
+    return Refuse(Reason::kBadProvider,
+                  "has no create() in its kw_provider; set it, and struct_size");
   }
   const kw_bytes* const held = provider_.contracts;
   if (held == nullptr || held->data == nullptr ||
@@ -91,7 +95,8 @@ Status Instance::Start(ProviderEntry entry, std::string_view contracts, const Se
   if (status != KW_OK) {
     const std::string why = message[0] != '\0' ? message.data() : fmt::format("status {}", status);
     if (status == KW_UNAVAILABLE) return Refuse(Reason::kUnavailable, "cannot work here: {}", why);
-    return Refuse(Reason::kLoadFailed, "failed to start: {}; check its options, or ask its author", why);
+    return Refuse(Reason::kLoadFailed, "failed to start: {}; check its options, or ask its author",
+                  why);
   }
   created_ = true;
   state_ = made.state;
@@ -104,10 +109,11 @@ Status Instance::ReadRegistry(const kw_instance& made) {
     const bool present = made.kernels != nullptr && made.kernels[i] != nullptr;
     const kw_kernel kernel = present ? Widened(made.kernels[i]) : kw_kernel{};
     if (kernel.entry_point == nullptr || kernel.run == nullptr) {
-      return Refuse(Reason::kBadProvider,
-                    "has an incomplete kernel at position {} of its link registry; set struct_size, "
-                    "entry_point and run",
-                    i);
+      return Refuse(
+          Reason::kBadProvider,
+          "has an incomplete kernel at position {} of its link registry; set struct_size, "
+          "entry_point and run",
+          i);
     }
     if (!kernels_.emplace(kernel.entry_point, kernel).second) {
       return Refuse(Reason::kDuplicateKernel,

@@ -18,8 +18,9 @@ Result<LibraryFile> Reopen(const fs::path& path, std::string_view binary_hash,
                            std::string_view stamp) {
   LibraryFile file = KW_TRY(LibraryFile::Open(path));
   if (file.stamp == stamp || file.ContentHash(nullptr) == binary_hash) return file;
-  return Refuse(Reason::kReplaced,
-                "was replaced after its contracts were read; start the program, or its host, again");
+  return Refuse(
+      Reason::kReplaced,
+      "was replaced after its contracts were read; start the program, or its host, again");
 }
 
 Status CheckEntryPoints(std::span<const Kernel> kernels,
@@ -31,7 +32,8 @@ Status CheckEntryPoints(std::span<const Kernel> kernels,
     return Refuse(Reason::kUnknownEntryPoint,
                   "its contract for {} names the entry point \"{}\", which is not in its link "
                   "registry; register it or correct the contract, then rebuild{}",
-                  kernel.claim->op->name, kernel.entry_point(), DidYouMean(kernel.entry_point(), names));
+                  kernel.claim->op->name, kernel.entry_point(),
+                  DidYouMean(kernel.entry_point(), names));
   }
   return {};
 }

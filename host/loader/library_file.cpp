@@ -16,7 +16,8 @@ Result<LibraryFile> LibraryFile::Open(const fs::path& path) {
   if (stat(path.c_str(), &status) != 0) {
     std::error_code not_a_link;
     if (const fs::path target = fs::read_symlink(path, not_a_link); !not_a_link) {
-      return Refuse(Reason::kUnreadable, "is a dangling link to {}; point it at a provider, or remove it",
+      return Refuse(Reason::kUnreadable,
+                    "is a dangling link to {}; point it at a provider, or remove it",
                     target.string());
     }
   } else if (!S_ISREG(status.st_mode)) {

@@ -15,15 +15,15 @@ Result<Pack> LowerNote(const LibraryFile& library, Catalogue& catalogue) {
                   "embed` writes");
   }
   if (!library.elf.contracts) {
-    return Refuse(Reason::kNotAProvider,
-                  "is an ordinary library, with no contracts; if it is meant to be a provider, build "
-                  "it with keyway_add_provider()");
+    return Refuse(
+        Reason::kNotAProvider,
+        "is an ordinary library, with no contracts; if it is meant to be a provider, build "
+        "it with keyway_add_provider()");
   }
   Result<Pack> pack = Lower(*library.elf.contracts, catalogue);
   if (pack) return pack;
-  const bool limit = pack.error().code == KW_LIMIT;
-  return Refuse(limit ? Reason::kLimitExceeded : Reason::kBadContracts, "{}; {}", pack.error().message,
-                limit ? "split the pack" : "rebuild it, or copy it again");
+  return Refuse(pack.error().code == KW_LIMIT ? Reason::kLimitExceeded : Reason::kBadContracts,
+                "{}", pack.error().message);
 }
 
 Status CheckPack(const Pack& pack) {
@@ -33,7 +33,8 @@ Status CheckPack(const Pack& pack) {
     return Refuse(Reason::kUnknownFeature,
                   "was built for ABI {}.{} and requires the feature \"{}\", which this Keyway (ABI "
                   "{}.{}) does not have; upgrade Keyway",
-                  pack.abi_major, pack.abi_minor, pack.host_features.front(), KW_ABI_MAJOR, KW_ABI_MINOR);
+                  pack.abi_major, pack.abi_minor, pack.host_features.front(), KW_ABI_MAJOR,
+                  KW_ABI_MINOR);
   }
   for (const Finding& finding : pack.findings) {
     using enum Finding::Kind;
@@ -41,8 +42,7 @@ Status CheckPack(const Pack& pack) {
     const Reason reason = finding.kind == kDuplicate ? Reason::kDuplicateKernel
                           : finding.kind == kLimit   ? Reason::kLimitExceeded
                                                      : Reason::kBadContracts;
-    return Refuse(reason, "{}: {}; correct its contracts with `keyway validate`, and rebuild",
-                  finding.where, finding.message);
+    return Refuse(reason, "{} (at {} in its contracts)", finding.message, finding.where);
   }
   if (pack.name.empty()) {
     return Refuse(Reason::kBadContracts,

@@ -7,27 +7,23 @@ namespace keyway::host {
 namespace {
 
 constexpr auto kNames = std::to_array<std::string_view>(
-    {"NotAProvider", "Shadowed", "UnsupportedCpu", "Unavailable", "UnsafeLocation", "Unreadable",
-     "NotALibrary", "Truncated", "WrongArchitecture", "BadContracts", "LimitExceeded",
-     "AbiMismatch", "UnknownFeature", "DuplicateKernel", "UnknownEntryPoint", "MissingLibrary",
-     "MissingSymbol", "LoadFailed", "ContractMismatch", "BadProvider", "Crashed", "TimedOut",
-     "OpenMpClash", "NoHelper", "Replaced"});
+    {"NotAProvider",   "Shadowed",      "UnsupportedCpu", "Unavailable",       "UnsafeLocation",
+     "Unreadable",     "NotALibrary",   "Truncated",      "WrongArchitecture", "BadContracts",
+     "LimitExceeded",  "AbiMismatch",   "UnknownFeature", "DuplicateKernel",   "UnknownEntryPoint",
+     "MissingLibrary", "MissingSymbol", "LoadFailed",     "ContractMismatch",  "BadProvider",
+     "Crashed",        "TimedOut",      "OpenMpClash",    "NoHelper",          "Replaced"});
 static_assert(kNames.size() == static_cast<size_t>(Reason::kReplaced) + 1);
 
 kw_status CodeOf(Reason reason) {
   switch (reason) {
-    case Reason::kUnreadable:
-      return KW_NOT_FOUND;
-    case Reason::kLimitExceeded:
-      return KW_LIMIT;
+    case Reason::kUnreadable: return KW_NOT_FOUND;
+    case Reason::kLimitExceeded: return KW_LIMIT;
     case Reason::kNotAProvider:
     case Reason::kNotALibrary:
     case Reason::kTruncated:
     case Reason::kBadContracts:
-    case Reason::kDuplicateKernel:
-      return KW_BAD_DATA;
-    default:
-      return KW_UNAVAILABLE;
+    case Reason::kDuplicateKernel: return KW_BAD_DATA;
+    default: return KW_UNAVAILABLE;
   }
 }
 

@@ -49,10 +49,11 @@ std::span<const Kernel* const> Registry::KernelsOf(const Op& op) const {
 
 std::vector<const Kernel*> Registry::Alternatives(const Key& key) const {
   std::vector<const Kernel*> alternatives;
-  std::ranges::copy_if(KernelsOf(*key.op), std::back_inserter(alternatives), [&](const Kernel* kernel) {
-    return !kernel->claim->describe_only && kernel->claim->device == key.device &&
-           kernel->link->dtypes == key.dtypes;
-  });
+  std::ranges::copy_if(
+      KernelsOf(*key.op), std::back_inserter(alternatives), [&](const Kernel* kernel) {
+        return !kernel->claim->describe_only && kernel->claim->device == key.device &&
+               kernel->link->dtypes == key.dtypes;
+      });
   return alternatives;
 }
 

@@ -33,7 +33,8 @@ std::string FloatModeWarning(const Provider& provider) {
 // Lists the kernels that can run on this CPU, and warns of all that it cannot list.
 void ListKernels(Provider& provider) {
   const auto warn = [&](std::string_view where, std::string_view why) {
-    provider.warnings.push_back(fmt::format("{}: {} is skipped: {}", provider.path.string(), where, why));
+    provider.warnings.push_back(
+        fmt::format("{}: {} is skipped: {}", provider.path.string(), where, why));
   };
   for (const Finding& finding : provider.pack.findings) {
     if (finding.kind == Finding::Kind::kUnknown) warn(finding.where, finding.message);
@@ -43,14 +44,17 @@ void ListKernels(Provider& provider) {
       warn(fmt::format("{} ({})", claim.where, claim.op->name), "it " + supported.error().message);
       continue;
     }
-    for (const Claim::Link& link : claim.links) provider.kernels.push_back({&provider, &claim, &link});
+    for (const Claim::Link& link : claim.links)
+      provider.kernels.push_back({&provider, &claim, &link});
   }
 }
 
 bool RanksBefore(const Kernel* a, const Kernel* b) {
-  if (a->provider->is_reference() != b->provider->is_reference()) return b->provider->is_reference();
+  if (a->provider->is_reference() != b->provider->is_reference())
+    return b->provider->is_reference();
   if (a->claim->priority != b->claim->priority) return a->claim->priority > b->claim->priority;
-  return std::tie(a->provider->name, a->entry_point()) < std::tie(b->provider->name, b->entry_point());
+  return std::tie(a->provider->name, a->entry_point()) <
+         std::tie(b->provider->name, b->entry_point());
 }
 
 }  // namespace
@@ -71,7 +75,8 @@ class Registry::Builder {
 
     auto& providers = registry_->providers_;
     for (const FoundLibrary& library : libraries) {
-      providers.push_back(std::make_unique<Provider>(Provider{.name = library.path.stem(), .path = library.path}));
+      providers.push_back(
+          std::make_unique<Provider>(Provider{.name = library.path.stem(), .path = library.path}));
       KW_TRY(Settle(*providers.back(), library));
     }
     // What was unknown to these may have been defined by a later pack.
@@ -140,10 +145,11 @@ class Registry::Builder {
     provider.pack = KW_TRY(LowerNote(file, catalogue));
     if (!provider.pack.name.empty()) provider.name = provider.pack.name;
     if (const auto owner = owners_.find(provider.pack.name); owner != owners_.end()) {
-      return Refuse(Reason::kShadowed,
-                    "is shadowed by {}, which was found first and is also named \"{}\"; remove one, "
-                    "or change the order of the directories",
-                    owner->second, provider.name);
+      return Refuse(
+          Reason::kShadowed,
+          "is shadowed by {}, which was found first and is also named \"{}\"; remove one, "
+          "or change the order of the directories",
+          owner->second, provider.name);
     }
     // A namesake of one that waits must wait too, so that the first found still wins.
     if (!last_round_ && (HasUnknowns(provider.pack) || waiting_.contains(provider.name))) {
@@ -167,37 +173,41 @@ class Registry::Builder {
   Status Connect(Provider& provider, const LibraryFile& file) {
     const Cache& cache = *registry_->cache_;
     provider.binary_hash = file.ContentHash(trials_ == Trials::kHeld ? &cache : nullptr);
-    const TrialSubject subject{file, provider.binary_hash, OptionsFor(provider), provider.pack.environment};
+    const TrialSubject subject{file, provider.binary_hash, OptionsFor(provider),
+                               provider.pack.environment};
     std::optional<Trial> trial;
     if (trials_ == Trials::kHeld) trial = KW_TRY(TryLoading(subject, settings_, services_, cache));
     provider.context_hash = Hash({subject.Context(), trial ? trial->dependencies : ""});
     if (trial) {
-      KW_TRY(CheckEntryPoints(provider.kernels, {trial->entry_points.begin(), trial->entry_points.end()}));
+      KW_TRY(CheckEntryPoints(provider.kernels,
+                              {trial->entry_points.begin(), trial->entry_points.end()}));
       provider.variant = trial->variant;
       if (trial->changes_float_mode) provider.warnings.push_back(FloatModeWarning(provider));
       registry_->trial_records_.emplace_back(trial->record_name, std::move(trial->record));
     }
-    provider.library = std::make_shared<Library>(
-        [&provider, &cache, &services = services_, stamp = file.stamp, options = subject.options,
-         record = trial ? trial->record_name : ""] {
-          auto instance = LoadForUse(provider, stamp, options, !record.empty(), services);
-          // The trial promised otherwise, so the next host holds a new one.
-          if (!instance && !record.empty()) cache.Remove(record);
-          return instance;
-        });
+    provider.library = std::make_shared<Library>([&provider, &cache, &services = services_,
+                                                  stamp = file.stamp, options = subject.options,
+                                                  record = trial ? trial->record_name : ""] {
+      auto instance = LoadForUse(provider, stamp, options, !record.empty(), services);
+      // The trial promised otherwise, so the next host holds a new one.
+      if (!instance && !record.empty()) cache.Remove(record);
+      return instance;
+    });
     return {};
   }
 
-  static Result<std::unique_ptr<Instance>> LoadForUse(const Provider& provider, std::string_view stamp,
+  static Result<std::unique_ptr<Instance>> LoadForUse(const Provider& provider,
+                                                      std::string_view stamp,
                                                       const std::vector<std::string>& options,
                                                       bool tried, const Services& services) {
     const LibraryFile file = KW_TRY(Reopen(provider.path, provider.binary_hash, stamp));
     auto instance = KW_TRY(Instance::Load(file, options, services));
     if (tried && instance->variant() != provider.variant) {
-      return Refuse(Reason::kReplaced,
-                    "chose the variant \"{}\" here, but \"{}\" on trial; start the program again, and "
-                    "list the variables that steer it under `environment` in its contracts",
-                    instance->variant(), provider.variant);
+      return Refuse(
+          Reason::kReplaced,
+          "chose the variant \"{}\" here, but \"{}\" on trial; start the program again, and "
+          "list the variables that steer it under `environment` in its contracts",
+          instance->variant(), provider.variant);
     }
     std::unordered_set<std::string_view> names;
     for (const auto& kernel : instance->kernels()) names.insert(kernel.first);
@@ -228,7 +238,8 @@ class Registry::Builder {
   bool last_round_ = false;
 };
 
-Result<std::unique_ptr<Registry>> Registry::Open(const Settings& settings, const Services& services) {
+Result<std::unique_ptr<Registry>> Registry::Open(const Settings& settings,
+                                                 const Services& services) {
   return Builder(settings, services, Builder::Trials::kHeld).Build(Discover(settings));
 }
 

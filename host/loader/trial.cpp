@@ -28,8 +28,8 @@ std::string Variable(const std::string& name) {
 Status Load(const v1::TrialRequest& request, const Services& services, v1::TrialRecord& record) {
   for (const std::string& runtime : request.openmp_runtimes()) StartOpenMpRuntime(runtime);
   const LibraryFile library = KW_TRY(Reopen(request.path(), request.binary_hash()));
-  const auto instance =
-      KW_TRY(Instance::Load(library, {request.options().begin(), request.options().end()}, services));
+  const auto instance = KW_TRY(
+      Instance::Load(library, {request.options().begin(), request.options().end()}, services));
   record.set_variant(instance->variant());
   record.set_changes_float_mode(instance->changed_float_mode());
   for (const auto& kernel : instance->kernels()) record.add_entry_points(std::string(kernel.first));
@@ -48,8 +48,8 @@ Status Load(const v1::TrialRequest& request, const Services& services, v1::Trial
 v1::TrialRecord Failed(const Error& error) {
   // Whoever installs what was missing tries again at once, and a device may appear at any time.
   const Reason reason = ReasonOf(error);
-  const bool lasting = reason == Reason::kCrashed || reason == Reason::kTimedOut ||
-                       reason == Reason::kOpenMpClash;
+  const bool lasting =
+      reason == Reason::kCrashed || reason == Reason::kTimedOut || reason == Reason::kOpenMpClash;
   constexpr int64_t kHour = 3600, kMinute = 60;
   const int64_t lifetime = lasting ? kHour : reason == Reason::kUnavailable ? kMinute : 0;
   v1::TrialRecord record;
@@ -75,7 +75,8 @@ Result<HelperProcess::Duration> Timeout(const Settings& settings) {
     return std::chrono::ceil<HelperProcess::Duration>(std::chrono::duration<double>(seconds));
   }
   return Fail(KW_INVALID_ARGUMENT,
-              "KEYWAY_LOAD_TIMEOUT={} is not a time-out; give seconds, above 0 and up to {}", text, kLongest);
+              "KEYWAY_LOAD_TIMEOUT={} is not a time-out; give seconds, above 0 and up to {}", text,
+              kLongest);
 }
 
 // Why the helper ended in the middle of a trial.
@@ -89,12 +90,14 @@ Error Blame(const Error& end, std::string_view output) {
   // LLVM's and Intel's runtimes abort with "OMP: Error #15: Initializing A, but found B already
   // initialized."
   if (const size_t start = output.find("OMP: Error #15"); start != output.npos) {
-    return Refuse(Reason::kOpenMpClash,
-                  "brings an OpenMP runtime that refuses to run beside another (\"{}\"); rebuild it "
-                  "against the application's runtime, or on the host's parallel_for",
-                  output.substr(start, output.find('\n', start) - start));
+    return Refuse(
+        Reason::kOpenMpClash,
+        "brings an OpenMP runtime that refuses to run beside another (\"{}\"); rebuild it "
+        "against the application's runtime, or on the host's parallel_for",
+        output.substr(start, output.find('\n', start) - start));
   }
-  return Refuse(Reason::kCrashed, "on loading, it {}; remove it, or ask its author for a fix", end.message);
+  return Refuse(Reason::kCrashed, "on loading, it {}; remove it, or ask its author for a fix",
+                end.message);
 }
 
 class Trials {
@@ -132,7 +135,8 @@ class Trials {
     for (const auto& dependency : record.dependencies()) {
       if (!IsOpenMpRuntime(dependency.path())) continue;
       Runtimes loaded = LoadedOpenMpRuntimes();
-      if (std::ranges::count(loaded, PathOf(dependency).lexically_normal()) == 0) return loaded;
+      if (std::ranges::count(loaded, PathOf(dependency).lexically_normal().native()) == 0)
+        return loaded;
     }
     return {};
   }
@@ -149,7 +153,8 @@ class Trials {
 
   bool Holds(const v1::TrialRecord& record) const {
     if (record.format() != kFormat) return false;
-    if (settings_.helper != HelperMode::kNever && record.circumstances() != Circumstances()) return false;
+    if (settings_.helper != HelperMode::kNever && record.circumstances() != Circumstances())
+      return false;
     if (record.has_reason_type()) return std::time(nullptr) < record.expires_unix_seconds();
     return std::ranges::all_of(record.dependencies(), [&](const auto& dependency) {
       const auto file = LibraryFile::Open(PathOf(dependency));
@@ -176,7 +181,8 @@ class Trials {
         cache_.Write(name, record.SerializeAsString());
       }
     }
-    if (record.has_reason_type()) return Refuse(FindReason(record.reason_type()), "{}", record.reason());
+    if (record.has_reason_type())
+      return Refuse(FindReason(record.reason_type()), "{}", record.reason());
     return std::optional(std::move(record));
   }
 
@@ -186,7 +192,8 @@ class Trials {
     if (!spawned) return Refuse(Reason::kNoHelper, "was not tried: {}", spawned.error().message);
     HelperProcess& helper = **spawned;
     // Its greeting tells a helper that cannot start from a library that kills it.
-    Result<std::string> answer = helper.Receive(std::max<HelperProcess::Duration>(timeout, std::chrono::seconds(30)));
+    Result<std::string> answer =
+        helper.Receive(std::max<HelperProcess::Duration>(timeout, std::chrono::seconds(30)));
     if (!answer && answer.error().code != KW_CANCELLED) {
       return Refuse(Reason::kNoHelper, "was not tried: keyway-helper {}; reinstall Keyway",
                     answer.error().message);
@@ -211,7 +218,8 @@ class Trials {
 }  // namespace
 
 std::string TrialSubject::Context() const {
-  return Hash({Cpu::This().Identity(), Join(options, kSeparator), Join(Collect(environment, Variable), kSeparator)});
+  return Hash({Cpu::This().Identity(), Join(options, kSeparator),
+               Join(Collect(environment, Variable), kSeparator)});
 }
 
 Result<std::optional<Trial>> TryLoading(const TrialSubject& subject, const Settings& settings,
