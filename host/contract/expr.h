@@ -13,6 +13,12 @@
 
 namespace keyway::host {
 
+// The size of an expression with its `let`s written out, which bounds the work of evaluating it.
+struct Complexity {
+  int depth = 1;
+  int nodes = 1;
+};
+
 // A name that expressions may use. Its position in the list of symbols is its slot.
 struct Symbol {
   enum class Role : uint8_t { kInput, kOutput, kAttribute, kDim, kLet };
@@ -22,6 +28,7 @@ struct Symbol {
   Role role;
   int index;  // Among the op's symbols of that role.
   std::vector<std::string> choices;
+  Complexity complexity;
 };
 
 // Gives names their values.
@@ -41,6 +48,7 @@ class Scope {
 class Expr {
  public:
   static constexpr int kMaxDepth = 64;
+  static constexpr int kMaxNodes = 4096;
   enum class Draws : bool { kForbidden, kAllowed };
 
   // `type` is what it must give, or kUnset for anything.
@@ -50,6 +58,7 @@ class Expr {
   explicit operator bool() const { return tree_ != nullptr; }
   const std::string& text() const;
   Type type() const;
+  Complexity complexity() const;
   // The slots that it mentions, each once.
   const std::vector<int>& slots() const;
 

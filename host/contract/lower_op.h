@@ -1,0 +1,18 @@
+// Lowers one op.
+#pragma once
+
+#include "contract/findings.h"
+
+namespace keyway::host {
+
+// The schema level: required fields, and names. `source` has its inherited fields filled in.
+// Returns whether its operands and attributes are sound enough for the other levels to run.
+bool CheckOpSchema(const v1::Op& source, const Reporter& report);
+
+// The shape and dtype levels.
+Op LowerOp(const v1::Op& source, const DTypes& dtypes, const Reporter& report);
+
+// The bench level. `op` has passed the others.
+void CheckWorkloads(const Op& op, const DTypes& dtypes, const Reporter& report);
+
+}  // namespace keyway::host
