@@ -22,6 +22,9 @@ endfunction()
 keyway_layer(core Keyway::abi fmt::fmt Threads::Threads ${XXHASH_LIBRARY})
 target_include_directories(keyway_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 
+keyway_layer(io keyway_core)
+target_link_libraries(keyway_io PRIVATE nlohmann_json::nlohmann_json)
+
 keyway_layer(contract keyway_core keyway_proto)
 
 # Contracts as text. Only tools link it, as it needs all of protobuf.

@@ -1,0 +1,171 @@
+#include "io/tensor_file.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <set>
+
+#include "core/text.h"
+#include "io/file_kind.h"
+
+namespace keyway::host {
+namespace {
+
+constexpr std::array kKinds = {&kNpy, &kSafetensors};
+
+Result<const FileKind*> KindOf(const fs::path& path) {
+  std::string extension = path.extension();
+  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const auto* kind = std::ranges::find(kKinds, extension, &FileKind::extension);
+  if (kind != kKinds.end()) return *kind;
+  return Fail(KW_INVALID_ARGUMENT, "{}: is no kind of tensor file; use one of {}", path.string(),
+              Join(Collect(kKinds, &FileKind::extension)));
+}
+
+// What often lies where a tensor file was expected.
+Status CheckNotMistaken(std::string_view file) {
+  if (file.empty()) return Fail(KW_BAD_DATA, "is empty; copy or save it again");
+  if (file.starts_with("version https://git-lfs")) {
+    return Fail(KW_BAD_DATA, "is a Git LFS pointer; fetch the file itself with `git lfs pull`");
+  }
+  if (file.starts_with("PK\3\4")) {
+    return Fail(KW_BAD_DATA,
+                "is a zip archive, as numpy.savez and torch.save write; save it with numpy.save "
+                "or the safetensors package");
+  }
+  return {};
+}
+
+void SwapBytes(const kw_tensor& dense) {
+  auto* const data = static_cast<std::byte*>(dense.data);
+  const int64_t element = KW_BLOCK_BYTES(dense.dtype), size = ByteSize(dense);
+  for (int64_t at = 0; at < size; at += element) std::reverse(data + at, data + at + element);
+}
+
+Result<FileContents> ContentsFor(const FileKind& kind,
+                                 std::span<const TensorToWrite* const> tensors,
+                                 const DTypes& dtypes) {
+  FileContents contents;
+  std::set<std::string> names;
+  for (const TensorToWrite* item : tensors) {
+    std::string name = item->path.name;
+    if (kind.has_names && name.empty()) name = item->default_name;
+    if (!names.insert(name).second) {
+      return Fail(KW_INVALID_ARGUMENT, "two tensors would go to one place; give each its own {}",
+                  kind.has_names ? "name" : "file");
+    }
+    const kw_tensor& tensor = item->tensor;
+    contents.tensors.push_back(
+        {name,
+         KW_TRY(kind.spell(tensor.dtype, dtypes)),
+         {tensor.dims, tensor.dims + tensor.rank},
+         {static_cast<const char*>(tensor.data), static_cast<size_t>(ByteSize(tensor))}});
+  }
+  return contents;
+}
+
+// Adds what `old` has under other names.
+void KeepOthers(const FileContents& old, FileContents& contents) {
+  const std::vector<std::string> replaced = Collect(contents.tensors, &StoredTensor::name);
+  contents.metadata = old.metadata;
+  for (const StoredTensor& tensor : old.tensors) {
+    if (std::ranges::count(replaced, tensor.name) == 0) contents.tensors.push_back(tensor);
+  }
+}
+
+// All of `tensors` go to one file.
+Result<PendingFile> WriteFile(std::span<const TensorToWrite* const> tensors, const DTypes& dtypes) {
+  const fs::path& path = tensors.front()->path.file;
+  const FileKind& kind = *KW_TRY(KindOf(path));
+  if (kind.header == nullptr) {
+    return Fail(KW_INVALID_ARGUMENT, "{}: {} files are only read; write a .safetensors file",
+                path.string(), kind.extension);
+  }
+  FileContents contents = KW_TRY(ContentsFor(kind, tensors, dtypes).In(path.string()));
+
+  TensorFile old;  // Keeps its tensors mapped until they are written.
+  std::error_code missing;
+  if (kind.has_names && fs::file_size(path, missing) > 0 && !missing) {
+    old = KW_TRY(TensorFile::Open(path, dtypes).In("cannot add to the existing file"));
+    KeepOthers(old.contents(), contents);
+  }
+
+  const std::string header = KW_TRY(kind.header(contents).In(path.string()));
+  std::vector<std::string_view> pieces = {header};
+  for (const StoredTensor& tensor : contents.tensors) pieces.push_back(tensor.bytes);
+  return PendingFile::Write(path, pieces);
+}
+
+}  // namespace
+
+Result<TensorFile> TensorFile::Open(const fs::path& path, const DTypes& dtypes) {
+  const FileKind& kind = *KW_TRY(KindOf(path));
+  TensorFile opened;
+  opened.path_ = path;
+  opened.file_ = KW_TRY(MappedFile::Open(path));
+  KW_TRY(CheckNotMistaken(opened.file_.bytes).In(path.string()));
+  opened.contents_ = KW_TRY(kind.parse(opened.file_.bytes, dtypes).In(path.string()));
+  return opened;
+}
+
+Result<const StoredTensor*> TensorFile::Find(std::string_view name) const {
+  const std::vector<StoredTensor>& tensors = contents_.tensors;
+  const auto found = std::ranges::find(tensors, name, &StoredTensor::name);
+  if (found != tensors.end()) return &*found;
+  if (tensors.empty()) return Fail(KW_NOT_FOUND, "holds no tensors; name another file");
+  if (!name.empty()) {
+    return Fail(KW_NOT_FOUND, "has no tensor \"{}\"{}", name,
+                DidYouMean(name, Collect(tensors, &StoredTensor::name)));
+  }
+  if (tensors.size() == 1) return tensors.data();
+  return Fail(KW_INVALID_ARGUMENT, "holds {} tensors; name one, as in {}:{}", tensors.size(),
+              path_.string(), tensors[0].name);
+}
+
+Result<OwnedTensor> TensorFile::Read(std::string_view name) const {
+  const StoredTensor& stored = *KW_TRY(Find(name).In(path_.string()));
+  if (!stored.geometry) {
+    return stored.geometry.error().In(fmt::format("{}:{}", path_.string(), stored.name));
+  }
+  OwnedTensor mapped{*stored.geometry, file_.mapping};
+  mapped.view.data = const_cast<char*>(stored.bytes.data());
+  const bool aligned =
+      reinterpret_cast<uintptr_t>(mapped.view.data) % Alignment(mapped.view.dtype) == 0;
+  if (aligned && !stored.big_endian) return mapped;
+
+  OwnedTensor copy = KW_TRY(OwnedTensor::Allocate(mapped.view));
+  std::ranges::copy(stored.bytes, static_cast<char*>(copy.view.data));
+  if (stored.big_endian) SwapBytes(copy.view);
+  return copy;
+}
+
+Result<TensorPath> TensorPath::Parse(std::string_view text) {
+  // Folders and tensors may both have colons in their names.
+  for (size_t end = text.find(':'); end != std::string_view::npos; end = text.find(':', end + 1)) {
+    const TensorPath path{text.substr(0, end), std::string(text.substr(end + 1))};
+    const Result<const FileKind*> kind = KindOf(path.file);
+    if (!kind) continue;
+    if ((*kind)->has_names) return path;
+    return Fail(KW_INVALID_ARGUMENT, "{}: holds one tensor, with no name; leave out \":{}\"",
+                path.file.string(), path.name);
+  }
+  KW_TRY(KindOf(text));
+  return TensorPath{text};
+}
+
+Status WriteTensors(std::span<const TensorToWrite> tensors, const DTypes& dtypes) {
+  std::map<fs::path, std::vector<const TensorToWrite*>> files;
+  for (const TensorToWrite& tensor : tensors) {
+    // A path that cannot be resolved cannot be written either, and writing says why.
+    std::error_code ignored;
+    files[fs::weakly_canonical(fs::absolute(tensor.path.file, ignored), ignored)].push_back(
+        &tensor);
+  }
+  std::vector<PendingFile> pending;
+  pending.reserve(files.size());
+  for (const auto& [path, members] : files) pending.push_back(KW_TRY(WriteFile(members, dtypes)));
+  for (PendingFile& file : pending) KW_TRY(file.Commit());
+  return {};
+}
+
+}  // namespace keyway::host

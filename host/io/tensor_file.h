@@ -1,0 +1,71 @@
+// Tensors in files. A file's extension says what kind it is: .npy or .safetensors.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/dtype.h"
+#include "core/file.h"
+#include "core/tensor.h"
+
+namespace keyway::host {
+
+// One tensor, as its file has it.
+struct StoredTensor {
+  std::string name;   // Empty in a kind of file that holds one tensor.
+  std::string dtype;  // In the file's own spelling.
+  std::vector<int64_t> shape;
+  std::string_view bytes;
+  bool big_endian = false;
+  // Its dtype, dims and strides, or why Keyway cannot use it. That spoils no other tensor.
+  Result<kw_tensor> geometry;
+};
+
+struct FileContents {
+  std::vector<StoredTensor> tensors;
+  std::map<std::string, std::string> metadata;
+};
+
+// A mapped file whose header has been checked.
+class TensorFile {
+ public:
+  static Result<TensorFile> Open(const fs::path& path, const DTypes& dtypes);
+
+  const FileContents& contents() const { return contents_; }
+
+  // A tensor to read, which outlives the file. It is copied only if it is misaligned or in the
+  // other byte order. The name may be empty if the file holds just one.
+  Result<OwnedTensor> Read(std::string_view name) const;
+
+ private:
+  Result<const StoredTensor*> Find(std::string_view name) const;
+
+  fs::path path_;
+  MappedFile file_;
+  FileContents contents_;
+};
+
+// "x.npy", or "model.safetensors:name"
+struct TensorPath {
+  // Fails unless the file's extension is that of a known kind.
+  static Result<TensorPath> Parse(std::string_view text);
+
+  fs::path file;
+  std::string name;
+};
+
+struct TensorToWrite {
+  TensorPath path;
+  // For a kind of file that needs a name, if the path has none.
+  std::string default_name;
+  kw_tensor tensor;  // Contiguous.
+};
+
+// A file that can hold several tensors keeps those that it had under other names. No file changes
+// until all the new ones are written in full.
+Status WriteTensors(std::span<const TensorToWrite> tensors, const DTypes& dtypes);
+
+}  // namespace keyway::host
