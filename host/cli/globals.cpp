@@ -33,11 +33,6 @@ Result<host::HostOptions> HostOptionsFrom(const Arguments& arguments) {
 
   host::Settings& settings = options.settings;
   for (const std::string& folder : arguments.List("--plugin-dir")) {
-    std::error_code ignored;
-    if (!host::fs::is_directory(folder, ignored)) {
-      return Fail(KW_NOT_FOUND, "{}: is not a folder; give --plugin-dir one that holds providers",
-                  folder);
-    }
     settings.plugin_dirs.emplace_back(folder);
   }
   settings.threads = arguments.Count("--threads", 0);
@@ -65,6 +60,11 @@ Result<host::HostOptions> HostOptionsFrom(const Arguments& arguments) {
 
 Result<std::unique_ptr<host::Dispatcher>> OpenHost(const Arguments& arguments) {
   return host::Dispatcher::Open(KW_TRY(HostOptionsFrom(arguments)));
+}
+
+bool IsLibraryPath(const host::fs::path& path) {
+  return path.extension() != ".textproto" &&
+         (path.filename().string() + '.').find(".so.") != std::string::npos;
 }
 
 }  // namespace keyway::cli

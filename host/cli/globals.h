@@ -16,4 +16,7 @@ Result<host::HostOptions> HostOptionsFrom(const Arguments& arguments);
 
 Result<std::unique_ptr<host::Dispatcher>> OpenHost(const Arguments& arguments);
 
+// Whether a word on the command line names a shared library: pack.so, or pack.so.1.
+bool IsLibraryPath(const host::fs::path& path);
+
 }  // namespace keyway::cli

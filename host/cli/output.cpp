@@ -79,6 +79,11 @@ std::string Count(size_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
+std::string KeyText(std::vector<std::string> dtypes) {
+  std::ranges::replace(dtypes, "none", "-");
+  return host::Join(dtypes, " ");
+}
+
 Table::Table(Row headings, std::string indent)
     : headings_(std::move(headings)), indent_(std::move(indent)) {}
 

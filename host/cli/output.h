@@ -31,6 +31,9 @@ void PrintJson(const nlohmann::ordered_json& json);
 // "1 kernel", "2 kernels"
 std::string Count(size_t count, std::string_view noun);
 
+// A key's dtypes, with a dash for an absent operand: "f32 - f32".
+std::string KeyText(std::vector<std::string> dtypes);
+
 // Aligned columns. A column with no text is left out, and one that holds only numbers is aligned to
 // the right. In a terminal, the last column wraps to the window.
 class Table {

@@ -8,7 +8,8 @@
 
 namespace keyway::host {
 
-Result<Pack> LowerNote(const LibraryFile& library, Catalogue& catalogue) {
+Result<Pack> LowerNote(const LibraryFile& library, Catalogue& catalogue,
+                       const LowerOptions& options) {
   if (!library.elf.contracts && library.elf.exports_entry) {
     return Refuse(Reason::kBadContracts,
                   "exports kw_provider_entry, but has no contracts; link in the file that `keyway "
@@ -20,7 +21,7 @@ Result<Pack> LowerNote(const LibraryFile& library, Catalogue& catalogue) {
         "is an ordinary library, with no contracts; if it is meant to be a provider, build "
         "it with keyway_add_provider()");
   }
-  Result<Pack> pack = Lower(*library.elf.contracts, catalogue);
+  Result<Pack> pack = Lower(*library.elf.contracts, catalogue, options);
   if (pack) return pack;
   return Refuse(pack.error().code == KW_LIMIT ? Reason::kLimitExceeded : Reason::kBadContracts,
                 "{}", pack.error().message);

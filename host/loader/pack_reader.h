@@ -8,7 +8,8 @@
 namespace keyway::host {
 
 // Lowers the contracts in its note into `catalogue`, whatever their findings.
-Result<Pack> LowerNote(const LibraryFile& library, Catalogue& catalogue);
+Result<Pack> LowerNote(const LibraryFile& library, Catalogue& catalogue,
+                       const LowerOptions& options = {});
 
 // Whether this host understands the pack, and its findings let it register.
 Status CheckPack(const Pack& pack);

@@ -37,24 +37,26 @@ std::string Format(const LocatedFinding& located) {
                      located.finding.message);
 }
 
+Result<std::vector<fs::path>> ListContractFiles(const fs::path& path) {
+  std::error_code error;
+  if (!fs::is_directory(path, error)) return std::vector{path};
+  std::vector<fs::path> files;
+  for (fs::recursive_directory_iterator entry(path, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (entry->path().extension() == ".textproto") files.push_back(entry->path());
+  }
+  if (error) return Fail(KW_FAILED, "cannot list it: {}", error.message());
+  if (files.empty()) {
+    return Fail(KW_NOT_FOUND, "it holds no *.textproto file; name a folder of contracts");
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
 struct ContractFiles::State {
   void Report(const fs::path& path, int line, std::string message) {
     unreadable.push_back(
         {{Level::kSchema, Finding::Kind::kError, "", std::move(message)}, path.string(), line});
-  }
-
-  void AddFolder(const fs::path& folder) {
-    std::vector<fs::path> paths;
-    std::error_code error;
-    for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end;
-         entry.increment(error)) {
-      if (entry->path().extension() == ".textproto") paths.push_back(entry->path());
-    }
-    if (error) Report(folder, 0, "cannot list it: " + error.message());
-    if (!error && paths.empty())
-      Report(folder, 0, "it holds no *.textproto file; name a folder of contracts");
-    std::ranges::sort(paths);
-    for (const fs::path& path : paths) AddFile(path);
   }
 
   void AddFile(const fs::path& path) {
@@ -102,12 +104,12 @@ struct ContractFiles::State {
 
 ContractFiles::ContractFiles(std::span<const fs::path> paths) : state_(std::make_unique<State>()) {
   for (const fs::path& path : paths) {
-    std::error_code ignored;
-    if (fs::is_directory(path, ignored)) {
-      state_->AddFolder(path);
-    } else {
-      state_->AddFile(path);
+    const Result<std::vector<fs::path>> files = ListContractFiles(path);
+    if (!files) {
+      state_->Report(path, 0, files.error().message);
+      continue;
     }
+    for (const fs::path& file : *files) state_->AddFile(file);
   }
 }
 

@@ -20,6 +20,9 @@ struct LocatedFinding {
 // "ops.textproto:12: error [shape]: ..."
 std::string Format(const LocatedFinding& located);
 
+// All *.textproto in and below a folder, in order, or else just `path`.
+Result<std::vector<fs::path>> ListContractFiles(const fs::path& path);
+
 // Any number of files, read as one set of contracts.
 class ContractFiles {
  public:
