@@ -7,9 +7,6 @@
 
 namespace keyway::cpu {
 
-constexpr int64_t CeilDiv(int64_t count, int64_t unit) { return (count + unit - 1) / unit; }
-constexpr int64_t RoundUp(int64_t count, int64_t unit) { return CeilDiv(count, unit) * unit; }
-
 constexpr int kVectorRegisters = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 32 : 16;
 
 // The register tile: its sums take three quarters of the registers, and its operands the rest.
@@ -33,6 +30,12 @@ constexpr int64_t kFewRows = 24;
 // A factor this small stays in the first-level cache however it is laid out.
 constexpr int64_t kSmallBytes = 32 << 10;
 
+// And one this small stays in the second-level cache from one call to the next.
+constexpr int64_t kCachedBytes = 512 << 10;
+
+// How far ahead a panel is prefetched.
+constexpr int64_t kPrefetchBytes = 2048;
+
 // The most elements in a converted block of a, and in a block of c that awaits conversion.
 constexpr int64_t kBlockOfA = 96 * kPanelDepth;
 constexpr int64_t kBlockOfC = 256 << 10;
@@ -40,8 +43,5 @@ constexpr int64_t kBlockOfC = 256 << 10;
 // The most bytes in a packed block of b, which shares the second-level cache with passing rows of
 // a and c.
 int64_t BytesInBlockOfB();
-
-// The fewest multiply-adds that are worth a task.
-constexpr int64_t kTaskWork = 1 << 19;
 
 }  // namespace keyway::cpu

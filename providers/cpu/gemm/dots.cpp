@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "cpu/gemm/blocking.h"
 #include "cpu/gemm/layers.h"
 
 namespace keyway::cpu {
@@ -30,7 +31,7 @@ HWY_INLINE void AddAcross(const Vec<T> (&sums)[kDotCols], T* totals) {
 
 // Computes up to kDotCols columns of kRows rows. S is the type of b.
 template <class S, int kRows>
-void MultiplyTile(const Product& block, int64_t row, int64_t col) {
+void MultiplyTile(const Product& block, int64_t row, int64_t col, bool prefetch) {
   using T = Compute<S>;
   const int64_t cols = std::min<int64_t>(kDotCols, block.n - col);
   const std::byte* const a = block.a.data + row * block.a.row_stride;
@@ -47,6 +48,11 @@ void MultiplyTile(const Product& block, int64_t row, int64_t col) {
   }
 
   Sweep<T>(block.k, [&](int64_t at, auto part) KEYWAY_INLINE {
+    if (prefetch) {
+#pragma GCC unroll 4
+      for (const S* column : columns)
+        __builtin_prefetch(reinterpret_cast<const std::byte*>(column + at) + ahead, 0, 2);
+    }
     Vec<T> rows[kRows];
 #pragma GCC unroll 6
     for (int i = 0; i < kRows; ++i) {
@@ -54,7 +60,6 @@ void MultiplyTile(const Product& block, int64_t row, int64_t col) {
     }
 #pragma GCC unroll 4
     for (int j = 0; j < kDotCols; ++j) {
-      __builtin_prefetch(reinterpret_cast<const std::byte*>(columns[j] + at) + ahead, 0, 2);
       const Vec<T> column = Load(columns[j] + at, part);
 #pragma GCC unroll 6
       for (int i = 0; i < kRows; ++i) sums[i][j] = hn::MulAdd(rows[i], column, sums[i][j]);
@@ -64,11 +69,19 @@ void MultiplyTile(const Product& block, int64_t row, int64_t col) {
   alignas(64) T totals[kRows][std::max<int64_t>(kDotCols, kLanes<T>)];
 #pragma GCC unroll 6
   for (int i = 0; i < kRows; ++i) AddAcross<T>(sums[i], totals[i]);
-  const auto alpha = static_cast<T>(block.alpha);
+  const hn::CappedTag<T, kDotCols> d;
+  const auto alpha = hn::Set(d, static_cast<T>(block.alpha));
   const bool accumulate = block.accumulate || block.bias.data != nullptr;
+  const auto finish = [=](const T* total, T* c, auto part) KEYWAY_INLINE {
+    const auto start = accumulate ? LoadLanes(d, c, part) : hn::Zero(d);
+    StoreLanes(hn::MulAdd(hn::Load(d, total), alpha, start), d, c, part);
+  };
   for (int i = 0; i < kRows; ++i) {
     T* const c = reinterpret_cast<T*>(block.c.data + (row + i) * block.c.row_stride) + col;
-    for (int j = 0; j < cols; ++j) c[j] = alpha * totals[i][j] + (accumulate ? c[j] : 0);
+    constexpr int64_t kStep = hn::MaxLanes(d);
+    int64_t j = 0;
+    for (; j + kStep <= cols; j += kStep) finish(totals[i] + j, c + j, Whole());
+    if (j < cols) finish(totals[i] + j, c + j, Part{cols - j});
   }
 }
 
@@ -82,22 +95,22 @@ constexpr auto kMicrokernels = []<int... kIndex>(std::integer_sequence<int, kInd
 }  // namespace
 
 template <class T>
-void MultiplyDots(const Product& block) {
+void MultiplyDots(const Product& block, bool prefetch) {
   const auto& microkernels = DispatchFactor<T>(
       block.b.dtype, []<class S>() -> auto& { return kMicrokernels<S>; });
   if (block.bias.data != nullptr) {
-    WidenMatrix(block.m, block.n, block.bias, reinterpret_cast<T*>(block.c.data),
+    WidenMatrix(block.m, block.n, block.bias, block.c.as<T>(),
                 block.c.row_stride / int64_t{sizeof(T)});
   }
   const int64_t rows = block.m <= kDotRows ? block.m : CeilDiv(block.m, CeilDiv(block.m, kDotRows));
   for (int64_t col = 0; col < block.n; col += kDotCols) {
     for (int64_t row = 0; row < block.m; row += rows) {
-      microkernels[std::min(rows, block.m - row) - 1](block, row, col);
+      microkernels[std::min(rows, block.m - row) - 1](block, row, col, prefetch && row == 0);
     }
   }
 }
 
-template void MultiplyDots<float>(const Product&);
-template void MultiplyDots<double>(const Product&);
+template void MultiplyDots<float>(const Product&, bool);
+template void MultiplyDots<double>(const Product&, bool);
 
 }  // namespace keyway::cpu

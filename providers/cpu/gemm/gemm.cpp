@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "cpu/gemm/blocking.h"
 #include "cpu/gemm/layers.h"
 
 namespace keyway::cpu {
@@ -42,6 +43,8 @@ bool IsDense(const Matrix& matrix, int64_t stride) {
   return stride == KW_BLOCK_BYTES(matrix.dtype) && stride > 1;
 }
 
+int64_t Bytes(const Product& whole) { return whole.k * whole.n * KW_BLOCK_BYTES(whole.b.dtype); }
+
 template <class T>
 Route ChooseRoute(const Product& whole) {
   const Matrix& b = whole.b;
@@ -51,7 +54,7 @@ Route ChooseRoute(const Product& whole) {
   if (few_rows && IsDense(b, b.row_stride) && whole.k >= 8 * whole.m) return Route::kDots;
   if (!IsDense(b, b.col_stride)) return Route::kPack;
   const bool small = std::min(whole.k, kPanelDepth) * std::abs(b.row_stride) <= kSmallBytes;
-  if (few_rows) return small ? Route::kInPlace : Route::kStream;
+  if (few_rows) return small || Bytes(whole) <= kCachedBytes ? Route::kInPlace : Route::kStream;
   return small && b.dtype == kDType<T> ? Route::kInPlace : Route::kPack;
 }
 
@@ -123,9 +126,7 @@ class Blocks {
                  .accumulate = whole_.accumulate,
                  .bias = bias};
     if (whole_.k == 0 && (bias.data || !step.accumulate)) {
-      static constexpr T kZero = 0;
-      const Matrix zeros{RowMajor(&kZero, 0).data, kDType<T>};
-      WidenMatrix(step.m, step.n, bias.data ? bias : zeros, reinterpret_cast<T*>(c.data),
+      WidenMatrix(step.m, step.n, bias.data ? bias : Zeros<T>(), c.as<T>(),
                   c.row_stride / int64_t{sizeof(T)});
     }
     for (int64_t done = 0; done < whole_.k; done += depth_) {
@@ -166,19 +167,21 @@ class Blocks {
   }
 
   void Multiply(const Product& step) const {
-    if (route_ == Route::kDots) return MultiplyDots<T>(step);
-    if (step.b.panel_stride != 0) return MultiplyPanels<T>(step);
-    // Dense rows are panels side by side, except that a last, partial vector must not be read.
+    const bool prefetch = Bytes(whole_) > (whole_.m <= kFewRows ? kCachedBytes : kSmallBytes);
+    if (route_ == Route::kDots) return MultiplyDots<T>(step, prefetch);
+    const bool packed = step.b.panel_stride != 0, narrow = step.b.dtype != kDType<T>;
+    if (packed && !narrow) return MultiplyPanels<T>(step, prefetch);
+    // Dense rows are panels side by side. Only a ragged edge has to be packed.
     Product part = step;
-    part.n -= step.n % kLanes<T>;
-    part.b.panel_stride = kPanelWidth<T> * step.b.col_stride;
-    if (part.n > 0) MultiplyPanels<T>(part);
+    part.n -= narrow ? step.n % kPanelWidth<T> : step.n % kLanes<T>;
+    if (!packed) part.b.panel_stride = kPanelWidth<T> * step.b.col_stride;
+    if (part.n > 0) MultiplyPanels<T>(part, prefetch);
     if (part.n == step.n) return;
     part.b = Pack(step.k, step.n - part.n, step.b.From(0, part.n), block_of_b_);
     part.c = step.c.From(0, part.n);
     if (step.bias.data) part.bias = step.bias.From(0, part.n);
     part.n = step.n - part.n;
-    MultiplyPanels<T>(part);
+    MultiplyPanels<T>(part, prefetch);
   }
 
   const Product& whole_;
@@ -189,6 +192,33 @@ class Blocks {
   T* block_of_b_;
   T* block_of_c_;
 };
+
+// Whether the macrokernel can take a product as it is. For a small one, even deciding on blocks
+// would show in its time.
+template <class T>
+bool IsOneBlock(const Product& product) {
+  const auto is_rows = [](const Matrix& matrix) {
+    return matrix.dtype == kDType<T> && matrix.col_stride == sizeof(T);
+  };
+  return is_rows(product.a) && is_rows(product.b) && is_rows(product.c) && product.k > 0 &&
+         product.k <= kPanelDepth && product.k * std::abs(product.b.row_stride) <= kSmallBytes &&
+         product.n % kLanes<T> == 0 && Bytes(product) <= kSmallBytes;
+}
+
+template <class T>
+void MultiplyOneBlock(const Product& whole, const Region& part) {
+  Product block{part.rows,
+                part.cols,
+                whole.k,
+                whole.a.From(part.row, 0),
+                whole.b.From(0, part.col),
+                whole.c.From(part.row, part.col),
+                whole.alpha,
+                whole.accumulate,
+                whole.bias.data ? whole.bias.From(part.row, part.col) : whole.bias};
+  if (block.b.panel_stride == 0) block.b.panel_stride = kPanelWidth<T> * sizeof(T);
+  MultiplyPanels<T>(block, false);
+}
 
 // Whether c has so few columns that vectors had better run down them.
 template <class T>
@@ -231,7 +261,9 @@ template <class T>
 void GemmPart(const Product& product, const Region& part, T* scratch,
               const PanelSource<T>* source) {
   if (part.rows == 0 || part.cols == 0) return;
-  if (!source && product.b.panel_stride == 0 && IsNarrow<T>(product.m, product.n)) {
+  if (!source && IsOneBlock<T>(product)) {
+    MultiplyOneBlock<T>(product, part);
+  } else if (!source && product.b.panel_stride == 0 && IsNarrow<T>(product.m, product.n)) {
     Blocks<T>(Transposed(product), {part.col, part.row, part.cols, part.rows}, scratch, nullptr);
   } else {
     Blocks<T>(product, part, scratch, source);

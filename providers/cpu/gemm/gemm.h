@@ -27,6 +27,11 @@ struct Matrix {
   // apart. Such a matrix can only be a product's `b`.
   int64_t panel_stride = 0;
 
+  template <class S>
+  S* as() const {
+    return reinterpret_cast<S*>(data);
+  }
+
   // Not for a packed matrix.
   Matrix Transposed() const { return {data, dtype, col_stride, row_stride}; }
 

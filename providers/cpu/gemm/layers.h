@@ -1,20 +1,72 @@
 // The layers under Gemm(), for kernels that cut up or feed products in their own way.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
-#include "cpu/gemm/blocking.h"
 #include "cpu/gemm/gemm.h"
 
 namespace keyway::cpu {
 
+constexpr int64_t CeilDiv(int64_t count, int64_t unit) { return (count + unit - 1) / unit; }
+constexpr int64_t RoundUp(int64_t count, int64_t unit) { return CeilDiv(count, unit) * unit; }
+
 // A rectangle of a matrix.
 struct Region {
+  // Cuts it into rectangles of at most this size.
+  template <class Visit>
+  void ForEachTile(int64_t height, int64_t width, Visit visit) const {
+    for (int64_t j = 0; j < cols; j += width) {
+      for (int64_t i = 0; i < rows; i += height) {
+        visit(Region{row + i, col + j, std::min(height, rows - i), std::min(width, cols - j)});
+      }
+    }
+  }
+
   int64_t row = 0;
   int64_t col = 0;
   int64_t rows = 0;
   int64_t cols = 0;
 };
+
+// Rows of `stride` elements of a contiguous tensor, from element `first` on.
+inline Matrix Dense(kw::Tensor tensor, int64_t first, int64_t stride) {
+  const int64_t size = KW_BLOCK_BYTES(tensor.dtype());
+  return {tensor.data() + first * size, tensor.dtype(), stride * size, size};
+}
+
+template <class T>
+Matrix Zeros() {
+  static constexpr T kZero = 0;
+  return {RowMajor(&kZero, 0).data, kDType<T>};
+}
+
+// Dispatch() to the type in which products of this dtype are computed.
+template <class Body>
+void DispatchCompute(kw_dtype dtype, Body&& body) {
+  Dispatch<double, float>(dtype, body);
+}
+
+constexpr int64_t ComputeBytes(kw_dtype dtype) { return dtype == KW_F64 ? 8 : 4; }
+
+// Scratch for each worker, in the type in which products of a dtype are computed.
+class ComputeBuffers {
+ public:
+  ComputeBuffers(kw::Workspace& workspace, kw_dtype dtype, int64_t count)
+      : bytes_(workspace.TakePerWorker<std::byte>(count * ComputeBytes(dtype))) {}
+
+  template <class T>
+  T* of(int worker) const {
+    return reinterpret_cast<T*>(bytes_[worker]);
+  }
+
+ private:
+  kw::PerWorker<std::byte> bytes_;
+};
+
+inline int64_t GemmScratch(kw_dtype dtype, int64_t m, int64_t n, int64_t k) {
+  return dtype == KW_F64 ? GemmScratch<double>(m, n, k) : GemmScratch<float>(m, n, k);
+}
 
 // Dispatch() over the dtypes that a product in T takes.
 template <class T, class Body>
@@ -34,16 +86,23 @@ void WidenMatrix(int64_t rows, int64_t cols, const Matrix& from, T* to, int64_t 
 template <class T>
 void NarrowMatrix(int64_t rows, int64_t cols, const T* from, int64_t from_stride, const Matrix& to);
 
+// The columns in a panel: a power of two.
+int64_t PanelWidth(kw_dtype dtype);
+constexpr int64_t kWidestPanel = 64;
+
 // The packed matrix of `k` rows at `storage`.
 Matrix PackedMatrix(const void* storage, kw_dtype dtype, int64_t k);
 
-// The macrokernels. In both, `a` is of T, `c` is rows of T, and `k` is not zero.
-// Here `b` is in panels, which can be read to the end of each row's last vector.
+// The macrokernels. In both, `a` is of T, `c` is rows of T, and `k` is not zero. Prefetching only
+// slows a product whose `b` is in the cache already.
+//
+// Here `b` is in panels. If it is of T they can be read to the end of each row's last vector, and
+// otherwise they are all whole.
 template <class T>
-void MultiplyPanels(const Product& block);
+void MultiplyPanels(const Product& block, bool prefetch);
 // Here the rows of `a` and the columns of `b` are dense.
 template <class T>
-void MultiplyDots(const Product& block);
+void MultiplyDots(const Product& block, bool prefetch);
 
 // A factor b that is made as it is needed, and never exists as a whole.
 template <class T>

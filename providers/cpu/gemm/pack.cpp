@@ -1,6 +1,7 @@
 // Copies between matrices of any layout and the forms that the macrokernels read.
 #include <algorithm>
 
+#include "cpu/gemm/blocking.h"
 #include "cpu/gemm/layers.h"
 #include "cpu/simd/convert.h"
 
@@ -75,6 +76,16 @@ void WidenFrom(int64_t rows, int64_t cols, const Matrix from, T* to, int64_t to_
       Sweep<T>(cols, [=](int64_t i, auto part) KEYWAY_INLINE {
         Store(LoadAs<T, S>(row + i * sizeof(S), part), to + i, part);
       });
+    } else if (from.col_stride == 2 * sizeof(S) && !std::is_integral_v<S>) {
+      // Convolutions of stride two come here. The element after the last may not exist.
+      Sweep<T>(cols, [=](int64_t i, auto part) KEYWAY_INLINE {
+        const int64_t left = std::min(2 * (cols - i), 2 * kLanes<T>) - 1;
+        const std::byte* const pair = row + 2 * i * sizeof(S);
+        const auto low = LoadAs<T, S>(pair, Part{std::min(left, kLanes<T>)});
+        const auto high = LoadAs<T, S>(pair + kLanes<T> * sizeof(S),
+                                       Part{std::max<int64_t>(left - kLanes<T>, 0)});
+        Store(hn::ConcatEven(Tag<T>(), high, low), to + i, part);
+      });
     } else if (from.col_stride == 0) {
       const Vec<T> repeated = Splat(element(row));
       Sweep<T>(cols, [=](int64_t i, auto part) KEYWAY_INLINE { Store(repeated, to + i, part); });
@@ -100,14 +111,28 @@ void WidenMatrix(int64_t rows, int64_t cols, const Matrix& from, T* to, int64_t 
 template <class T>
 void NarrowMatrix(int64_t rows, int64_t cols, const T* from, int64_t from_stride,
                   const Matrix& to) {
-  for (int64_t row = 0; row < rows; ++row) {
-    Narrow(from + row * from_stride, to.dtype, to.data + row * to.row_stride, to.col_stride, cols);
-  }
+  DispatchFactor<T>(to.dtype, [=]<class S>() {
+    for (int64_t row = 0; row < rows; ++row) {
+      const T* const values = from + row * from_stride;
+      S* const place = reinterpret_cast<S*>(to.data + row * to.row_stride);
+      if (to.col_stride == sizeof(S)) {
+        Sweep<T>(cols, [=](int64_t i, auto part)
+                           KEYWAY_INLINE { Store(Load(values + i, part), place + i, part); });
+      } else {
+        Narrow(values, to.dtype, place, to.col_stride, cols);
+      }
+    }
+  });
+}
+
+int64_t PanelWidth(kw_dtype dtype) {
+  static_assert(kWidestPanel % kPanelWidth<float> == 0);
+  return dtype == KW_F64 ? kPanelWidth<double> : kPanelWidth<float>;
 }
 
 Matrix PackedMatrix(const void* storage, kw_dtype dtype, int64_t k) {
   const int64_t size = KW_BLOCK_BYTES(dtype);
-  const int64_t row = (dtype == KW_F64 ? kPanelWidth<double> : kPanelWidth<float>)*size;
+  const int64_t row = PanelWidth(dtype) * size;
   return {static_cast<std::byte*>(const_cast<void*>(storage)), dtype, row, size,
           std::max<int64_t>(k, 1) * row};
 }

@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "cpu/gemm/blocking.h"
 #include "cpu/gemm/layers.h"
 
 namespace keyway::cpu {
@@ -19,11 +20,20 @@ struct TileOperands {
   int64_t b_row_stride;
   std::byte* c;
   int64_t c_row_stride;
+  // How far ahead of each factor to prefetch, or zero in `b_ahead` for not at all.
+  int64_t a_ahead;
+  int64_t b_ahead;
   // The lanes of the last vector that lie in c.
   int64_t last_lanes;
   T alpha;
   bool accumulate;
 };
+
+template <int64_t kBytes>
+HWY_INLINE void Prefetch(const std::byte* first) {
+#pragma GCC unroll 4
+  for (int64_t line = 0; line < kBytes; line += 64) __builtin_prefetch(first + line);
+}
 
 // S is the type of b.
 template <class S, int kRows, int kVectors>
@@ -33,16 +43,12 @@ void MultiplyTile(const TileOperands<Compute<S>>& tile) {
 #pragma GCC unroll 6
   for (int i = 0; i < kRows; ++i) {
 #pragma GCC unroll 4
-    for (int j = 0; j < kVectors; ++j) {
-      sums[i][j] = hn::Zero(Tag<T>());
-      __builtin_prefetch(tile.c + i * tile.c_row_stride + j * sizeof(Vec<T>), 1);
-    }
+    for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::Zero(Tag<T>());
   }
 
   const std::byte* a = tile.a;
   const std::byte* b = tile.b;
-  int64_t steps = tile.depth;
-  do {
+  const auto step = [&]() KEYWAY_INLINE {
     Vec<T> row[kVectors];
 #pragma GCC unroll 4
     for (int j = 0; j < kVectors; ++j) row[j] = Load(reinterpret_cast<const S*>(b) + j * kLanes<T>);
@@ -54,7 +60,21 @@ void MultiplyTile(const TileOperands<Compute<S>>& tile) {
     }
     a += tile.a_col_stride;
     b += tile.b_row_stride;
-  } while (--steps > 0);
+  };
+  int64_t steps = tile.depth;
+  if (!kIsHalf<S> && tile.b_ahead == 0) {
+    do {
+      step();
+    } while (--steps != 0);
+  } else {
+    for (int i = 0; i < kRows; ++i)
+      Prefetch<kVectors * sizeof(Vec<T>)>(tile.c + i * tile.c_row_stride);
+    do {
+      __builtin_prefetch(a + tile.a_ahead, 0, 2);
+      Prefetch<kVectors * kLanes<T> * sizeof(S)>(b + tile.b_ahead);
+      step();
+    } while (--steps != 0);
+  }
 
   const Vec<T> alpha = Splat(tile.alpha);
   const Part last{tile.last_lanes};
@@ -80,7 +100,8 @@ void MultiplyTile(const TileOperands<Compute<S>>& tile) {
 // By (rows - 1) * kTileVectors + vectors - 1.
 template <class S>
 constexpr auto kMicrokernels = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-  return std::array{&MultiplyTile<S, kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
+  return std::array{&MultiplyTile < S, kIndex / kTileVectors + 1,
+                    kIsHalf<S> ? kTileVectors : kIndex % kTileVectors + 1 > ...};
 }
 (std::make_integer_sequence<int, kTileRows * kTileVectors>());
 
@@ -88,7 +109,7 @@ constexpr auto kMicrokernels = []<int... kIndex>(std::integer_sequence<int, kInd
 
 // A strip of a stays in the first-level cache while the panels pass it from the second.
 template <class T>
-void MultiplyPanels(const Product& block) {
+void MultiplyPanels(const Product& block, bool prefetch) {
   const auto& microkernels = DispatchFactor<T>(
       block.b.dtype, []<class S>() -> auto& { return kMicrokernels<S>; });
   TileOperands<T> tile{.depth = block.k,
@@ -96,6 +117,7 @@ void MultiplyPanels(const Product& block) {
                        .a_col_stride = block.a.col_stride,
                        .b_row_stride = block.b.row_stride,
                        .c_row_stride = block.c.row_stride,
+                       .b_ahead = prefetch ? std::min(kPrefetchBytes, block.b.panel_stride) : 0,
                        .alpha = static_cast<T>(block.alpha),
                        .accumulate = block.accumulate || block.bias.data != nullptr};
   for (int64_t row = 0, rows = 0; row < block.m; row += rows) {
@@ -112,6 +134,8 @@ void MultiplyPanels(const Product& block) {
     for (int64_t col = 0; col < block.n; col += kPanelWidth<T>) {
       const int64_t cols = std::min(kPanelWidth<T>, block.n - col);
       const int64_t whole_vectors = (cols - 1) / kLanes<T>;
+      // Each tile of a strip fetches one row of the next.
+      tile.a_ahead = (rows + col / kPanelWidth<T> % kTileRows) * tile.a_row_stride;
       tile.last_lanes = cols - whole_vectors * kLanes<T>;
       microkernels[(rows - 1) * kTileVectors + whole_vectors](tile);
       tile.b += block.b.panel_stride;
@@ -120,7 +144,7 @@ void MultiplyPanels(const Product& block) {
   }
 }
 
-template void MultiplyPanels<float>(const Product&);
-template void MultiplyPanels<double>(const Product&);
+template void MultiplyPanels<float>(const Product&, bool);
+template void MultiplyPanels<double>(const Product&, bool);
 
 }  // namespace keyway::cpu

@@ -6,8 +6,10 @@
 namespace keyway::cpu {
 namespace {
 
-// A multiple of every panel width.
-constexpr int64_t kColumnUnit = 64;
+// The fewest multiply-adds that are worth a task.
+constexpr int64_t kTaskWork = 1 << 19;
+// Whole register tiles on every instruction set.
+constexpr int64_t kRowUnit = 6;
 
 }  // namespace
 
@@ -27,8 +29,8 @@ Partition::Partition(kw::Call call, int64_t batch, int64_t m, int64_t n, int64_t
   while (batch * parts_ < wanted) {
     const int64_t rows = m / row_parts_;
     const int64_t cols = n / col_parts_;
-    const bool more_rows = rows > kFewRows;
-    const bool more_cols = col_parts_ < CeilDiv(n, kColumnUnit);
+    const bool more_rows = rows > 4 * kRowUnit;
+    const bool more_cols = col_parts_ < CeilDiv(n, kWidestPanel);
     if (!more_rows && !more_cols) break;
     // Cutting across rows costs more, because both sides then pack the same b.
     ++(more_cols && (!more_rows || 2 * cols >= rows) ? col_parts_ : row_parts_);
@@ -42,10 +44,10 @@ Region Partition::Part(int64_t index) const {
   };
   const int64_t i = index / col_parts_;
   const int64_t j = index % col_parts_;
-  const int64_t row = cut(m_, kTileRows, row_parts_, i);
-  const int64_t col = cut(n_, kColumnUnit, col_parts_, j);
-  return {row, col, cut(m_, kTileRows, row_parts_, i + 1) - row,
-          cut(n_, kColumnUnit, col_parts_, j + 1) - col};
+  const int64_t row = cut(m_, kRowUnit, row_parts_, i);
+  const int64_t col = cut(n_, kWidestPanel, col_parts_, j);
+  return {row, col, cut(m_, kRowUnit, row_parts_, i + 1) - row,
+          cut(n_, kWidestPanel, col_parts_, j + 1) - col};
 }
 
 }  // namespace keyway::cpu
