@@ -83,6 +83,7 @@ class Registry::Builder {
     last_round_ = true;
     for (const auto& [provider, library] : postponed_) KW_TRY(Settle(*provider, *library));
     providers.push_back(std::move(reference));
+    if (trials_ == Trials::kHeld) WarnOfUnusedOptions();
 
     for (const auto& provider : providers) {
       for (const Kernel& kernel : provider->kernels) {
@@ -225,6 +226,15 @@ class Registry::Builder {
       if (option.starts_with(prefix)) options.push_back(option.substr(prefix.size()));
     }
     return options;
+  }
+
+  void WarnOfUnusedOptions() const {
+    for (const std::string& option : settings_.provider_options) {
+      const auto provider = registry_->FindProvider(option.substr(0, option.find('.')));
+      if (provider || provider.error().code != KW_NOT_FOUND) continue;
+      settings_.Log(KW_LOG_WARNING,
+                    fmt::format("the option {} is unused: {}", option, provider.error().message));
+    }
   }
 
   const Settings& settings_;

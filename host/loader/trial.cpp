@@ -15,6 +15,7 @@ namespace keyway::host {
 namespace {
 
 constexpr uint32_t kFormat = 1;
+constexpr const char* kTimeoutVariable = "KEYWAY_LOAD_TIMEOUT";
 constexpr std::string_view kSeparator("\0", 1);
 
 // One that other code reads for itself, even where the host ignores the environment.
@@ -69,7 +70,7 @@ v1::TrialRecord Hold(const v1::TrialRequest& request, const Services& services) 
 
 Result<HelperProcess::Duration> Timeout(const Settings& settings) {
   constexpr double kDefault = 10, kLongest = 86400;
-  const std::string text = settings.Environment("KEYWAY_LOAD_TIMEOUT");
+  const std::string text = settings.Environment(kTimeoutVariable);
   const double seconds = text.empty() ? kDefault : ParseNumber<double>(text).value_or(0);
   if (seconds > 0 && seconds <= kLongest) {
     return std::chrono::ceil<HelperProcess::Duration>(std::chrono::duration<double>(seconds));
@@ -145,16 +146,17 @@ class Trials {
     return "trials/" + Hash({subject_.binary_hash, subject_.Context(), Join(runtimes, kSeparator)});
   }
 
-  // What could make the same library fare otherwise, and is not in the record's name so that
-  // exported records are found anywhere.
-  std::string Circumstances() const {
-    return Hash({Variable("LD_LIBRARY_PATH"), settings_.Environment("KEYWAY_LOAD_TIMEOUT")});
-  }
+  // It is not in the record's name, so that exported records are found wherever they are shipped.
+  static std::string SearchPath() { return Variable("LD_LIBRARY_PATH"); }
 
   bool Holds(const v1::TrialRecord& record) const {
     if (record.format() != kFormat) return false;
-    if (settings_.helper != HelperMode::kNever && record.circumstances() != Circumstances())
+    if (settings_.helper != HelperMode::kNever && record.search_path() != SearchPath())
       return false;
+    if (record.reason_type() == Name(Reason::kTimedOut) &&
+        record.timeout() != settings_.Environment(kTimeoutVariable)) {
+      return false;
+    }
     if (record.has_reason_type()) return std::time(nullptr) < record.expires_unix_seconds();
     return std::ranges::all_of(record.dependencies(), [&](const auto& dependency) {
       const auto file = LibraryFile::Open(PathOf(dependency));
@@ -176,7 +178,8 @@ class Trials {
       record = settings_.helper == HelperMode::kInProcess ? Hold(request, services_)
                                                           : KW_TRY(AskHelper(request));
       record.set_format(kFormat);
-      record.set_circumstances(Circumstances());
+      record.set_search_path(SearchPath());
+      record.set_timeout(settings_.Environment(kTimeoutVariable));
       if (!record.has_reason_type() || record.has_expires_unix_seconds()) {
         cache_.Write(name, record.SerializeAsString());
       }
