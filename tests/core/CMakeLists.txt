@@ -1,0 +1,1 @@
+keyway_test(core keyway_core)
