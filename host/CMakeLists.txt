@@ -38,6 +38,8 @@ keyway_bootstrap_contracts(ops catalogue.c)
 target_sources(keyway_loader PRIVATE catalogue.c)
 target_link_libraries(keyway_loader PRIVATE Boost::headers)
 
+keyway_layer(evidence keyway_loader)
+
 add_executable(keyway_helper helper/main.cpp)
 target_link_libraries(keyway_helper PRIVATE keyway_loader protobuf::libprotobuf-lite)
 set_target_properties(keyway_helper PROPERTIES

@@ -52,6 +52,12 @@ class Evidence {
   std::optional<std::pair<Timing, Timing>> Compare(const Kernel& a, const Kernel& b,
                                                    const Call& call);
 
+  // For the long runs that build on the same evidence: verify, bench and tune.
+  const Settings& settings() const;
+  const Registry& registry() const;
+  const Services& services() const;
+  class Store& store();
+
  private:
   struct Impl;
   std::unique_ptr<Impl> impl_;

@@ -1,0 +1,74 @@
+// Calls like a given one, but larger or smaller. Shrinking, sampling, racing and tuning all use
+// these, and none needs to know the op: a change is tried, and kept if the op's rules accept it.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "contract/call.h"
+
+namespace keyway::host {
+
+// The value of a numeric expression for a call, or `fallback` if it is left out or has none.
+double EvalOr(const Expr& expr, const Call& call, double fallback);
+
+// The elements of all operands, and of the largest.
+int64_t Elements(const Call& call);
+int64_t LargestOperand(const Call& call);
+
+// What checking a call against the reference costs, in multiply-adds of a few nanoseconds.
+double Effort(const Call& call);
+
+// Whether any output has elements. If none has, no kernel runs.
+bool HasResult(const Call& call);
+
+bool SameAttributes(const Call& a, const Call& b);
+
+// A dense tensor of the same rank as `tensor`, whose axes lie in memory in the same order.
+std::optional<kw_tensor> Reshaped(const kw_tensor& tensor, kw_dtype dtype, Ints shape);
+
+// The call that a request makes at `key`, with contiguous outputs. It sets `to` if the key needs
+// it.
+std::optional<Call> BindAt(Request request, const Key& key, const DTypes& dtypes);
+
+// Axes of the inputs that have one length, and may have to change together.
+struct AxisGroup {
+  struct Place {
+    size_t input;
+    int axis;
+
+    friend bool operator==(const Place&, const Place&) = default;
+  };
+
+  int64_t length;
+  std::vector<Place> places;
+};
+
+// Outermost first. Groups overlap, and the op's rules may allow only some of them to change.
+std::vector<AxisGroup> AxisGroups(const Call& call);
+
+// The call with those axes at another length. Inputs become dense, and keep their order in memory.
+std::optional<Call> Resized(const Call& call, const AxisGroup& group, int64_t length,
+                            const DTypes& dtypes);
+
+// The call without the first axis of its inputs of the highest rank.
+std::optional<Call> WithoutFirstAxis(const Call& call, const DTypes& dtypes);
+
+// Some positions along one axis of a call, as a call of their own. Whether the op treats positions
+// apart, so that the part's results are some of the whole's, is for the user to establish.
+struct Part {
+  // Nothing unless every output has that axis too, and the attributes stay as they are.
+  static std::optional<Part> Of(const Call& whole, const AxisGroup& group,
+                                std::vector<int64_t> positions, const DTypes& dtypes);
+
+  // Dense copies of this part of the whole's inputs, or of its outputs.
+  Result<std::vector<OwnedTensor>> Inputs(const std::vector<OwnedTensor>& whole) const;
+  Result<std::vector<OwnedTensor>> Outputs(const std::vector<OwnedTensor>& whole) const;
+
+  Call call;
+  std::vector<int64_t> positions;
+  // Where the axis is in each operand, or -1.
+  std::vector<int> input_axes, output_axes;
+};
+
+}  // namespace keyway::host

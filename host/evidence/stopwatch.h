@@ -1,0 +1,18 @@
+// Times kernels beside each other.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "core/services.h"
+#include "evidence/outcome.h"
+#include "loader/provider.h"
+
+namespace keyway::host {
+
+// The best time of each kernel for the call, with the copies that its layouts need. The kernels
+// take turns for about `seconds`, so that a busy machine slows them alike.
+std::vector<Outcome> TimeKernels(std::span<const Kernel* const> kernels, const Call& call,
+                                 double seconds, const Services& services);
+
+}  // namespace keyway::host
