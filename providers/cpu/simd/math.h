@@ -109,6 +109,19 @@ struct LogParts {
 
   // `x` is positive and finite.
   HWY_INLINE explicit LogParts(V x) {
+#if HWY_TARGET <= HWY_AVX3
+    V mantissa;
+    if constexpr (sizeof(T) == 4) {
+      mantissa.raw = _mm512_getmant_ps(x.raw, _MM_MANT_NORM_1_2, _MM_MANT_SIGN_zero);
+      n.raw = _mm512_getexp_ps(x.raw);
+    } else {
+      mantissa.raw = _mm512_getmant_pd(x.raw, _MM_MANT_NORM_1_2, _MM_MANT_SIGN_zero);
+      n.raw = _mm512_getexp_pd(x.raw);
+    }
+    const auto halved = mantissa > Splat(std::numbers::sqrt2_v<T>);
+    n = hn::IfThenElse(halved, n + Splat<T>(1), n);
+    f = hn::IfThenElse(halved, mantissa * Splat<T>(0.5), mantissa) - Splat<T>(1);
+#else
     using Bits = typename Format<T>::Bits;
     constexpr int kFractionBits = Format<T>::kFractionBits;
     constexpr Bits kLeast = std::bit_cast<Bits>(std::numbers::sqrt2_v<T> / 2);
@@ -122,6 +135,7 @@ struct LogParts {
     const V field = hn::BitCast(Tag<T>(), hn::ShiftRight<kFractionBits>(bits)) | Splat<T>(kUnit);
     n = field - hn::IfThenElse(subnormal, Splat(kOffset + kFractionBits), Splat(kOffset));
     f = hn::BitCast(Tag<T>(), (bits & Splat(kUnit - 1)) + Splat(kLeast)) - Splat<T>(1);
+#endif
   }
 
   HWY_INLINE V Log() const {
@@ -181,10 +195,21 @@ HWY_INLINE V Expm1(V x) {
 // Within 1.5.
 template <class V, class T = Lane<V>>
 HWY_INLINE V Log(V x) {
-  const Tag<T> d;
   const V log = detail::LogParts<V>(x).Log();
+#if HWY_TARGET <= HWY_AVX3
+  // A digit for each class of x, from the right: NaNs stay (2, 2), zero gives -inf (4), one is left
+  // alone (0), -inf gives NaN (3), inf stays (5), a negative gives NaN (3), a positive is left (0).
+  constexpr int kFixes = 0x03530422;
+  if constexpr (sizeof(T) == 4) {
+    return V{_mm512_fixupimm_ps(log.raw, x.raw, _mm512_set1_epi32(kFixes), 0)};
+  } else {
+    return V{_mm512_fixupimm_pd(log.raw, x.raw, _mm512_set1_epi64(kFixes), 0)};
+  }
+#else
+  const Tag<T> d;
   const V special = hn::IfThenElse(x == hn::Zero(d), Splat(-kInfinity<T>), hn::NaN(d));
   return hn::IfThenElse(x > hn::Zero(d), hn::IfThenElse(x == Splat(kInfinity<T>), x, log), special);
+#endif
 }
 
 // 1 / (1 + e^-x), within 2.5.
