@@ -44,3 +44,25 @@ add_executable(keyway_helper helper/main.cpp)
 target_link_libraries(keyway_helper PRIVATE keyway_loader protobuf::libprotobuf-lite)
 set_target_properties(keyway_helper PROPERTIES
   OUTPUT_NAME keyway-helper RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec)
+
+keyway_layer(dispatch keyway_evidence nlohmann_json::nlohmann_json)
+
+# libkeyway.so: the C API, and nothing else.
+keyway_layer(api keyway_dispatch)
+set(public_headers $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_include_directories(keyway_api PUBLIC ${public_headers})
+target_compile_definitions(keyway_api PRIVATE KEYWAY_VERSION="${PROJECT_VERSION}")
+
+add_library(keyway_host SHARED api/exports.map)
+add_library(Keyway::host ALIAS keyway_host)
+target_include_directories(keyway_host INTERFACE ${public_headers})
+target_link_libraries(keyway_host
+  PUBLIC Keyway::abi
+  PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,keyway_api> protobuf::libprotobuf-lite)
+target_link_options(keyway_host PRIVATE
+  LINKER:--no-undefined LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
+set_target_properties(keyway_host PROPERTIES
+  OUTPUT_NAME keyway EXPORT_NAME host LINKER_LANGUAGE CXX
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+# A host needs its helper.
+add_dependencies(keyway_host keyway_helper)

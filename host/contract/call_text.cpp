@@ -127,6 +127,27 @@ Result<Call> ParseCall(const Op& op, std::string_view text, const DTypes& dtypes
   return Bind(KW_TRY(ParseRequest(op, text, dtypes)), dtypes);
 }
 
+Result<std::vector<Call>> ParseCalls(const Catalogue& catalogue, std::string_view text) {
+  std::vector<Call> calls;
+  const auto add = [&](std::string_view line) -> Status {
+    if (line.empty()) return {};
+    const std::string_view name = Words(line)[0];
+    const Op& op = *KW_TRY(catalogue.Find(name));
+    std::vector<std::string> texts = {std::string(line.substr(name.size()))};
+    if (name == line) texts = Collect(op.workloads, &Workload::call);
+    for (const std::string& each : texts) calls.push_back(KW_TRY(ParseCall(op, each, catalogue.dtypes)));
+    return {};
+  };
+  const std::vector<std::string_view> lines = Split(WithoutByteOrderMark(text), "\r\n");
+  for (const std::string_view line : lines) {
+    const Status added = add(Trim(line.substr(0, line.find('#'))));
+    if (added) continue;
+    if (lines.size() == 1) return added.error();
+    return added.error().In(fmt::format("line {}", std::count(text.data(), line.data(), '\n') + 1));
+  }
+  return calls;
+}
+
 std::string FormatCall(const Call& call, const DTypes& dtypes) {
   std::vector<std::string> words;
   for (size_t i = 0; i < call.inputs.size(); ++i) {

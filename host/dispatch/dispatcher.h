@@ -30,6 +30,8 @@ class Dispatcher {
   Services& services() const;
   const Registry& registry() const;
   Evidence& evidence() const;
+  // With the environment's part filled in.
+  const Policy& policy() const;
 
   // Chooses and prepares a kernel, passing it through the gate on first use.
   Result<std::unique_ptr<Plan>> MakePlan(const Call& call, const Policy& policy = {}) const;
@@ -43,6 +45,9 @@ class Dispatcher {
 
   // Plans and runs a call whose operands all have data.
   Status Run(const Call& call, const Policy& policy = {}) const;
+
+  // The kernels at a key that could be chosen, best first.
+  std::vector<const Kernel*> Ranked(const Key& key) const;
 
  private:
   Dispatcher();

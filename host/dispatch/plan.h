@@ -1,6 +1,7 @@
 // The choice for one call, ready to run: a prepared kernel, and the copies that its layouts need.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -8,16 +9,76 @@
 
 namespace keyway::host {
 
+class Trace;
+
+// Null for an absent operand. Trailing absent ones may be left out.
+using Operands = std::span<const kw_tensor* const>;
+
+// Whether two tensors are one: every position lies at the same address in both.
+bool SameElements(const kw_tensor& a, const kw_tensor& b);
+
 class Plan {
  public:
-  const Kernel& kernel() const;
-  size_t workspace_size() const;
-  int threads() const;
+  // All of these outlive the plan.
+  struct Context {
+    const DTypes& dtypes;
+    const Services& services;
+    PackedConstants& constants;
+    const Trace* trace;  // May be null.
+    const char* kernel_name;
+  };
+
+  static Result<std::unique_ptr<Plan>> Make(const Kernel& kernel, const Call& call,
+                                            const Context& context);
+
+  const Call& call() const { return call_; }
+  const Kernel& kernel() const { return launch_->kernel(); }
+  const char* kernel_name() const { return context_.kernel_name; }
+  size_t workspace_size() const { return workspace_size_; }
+  int threads() const { return context_.services.threads(); }
   // A line for each copy: "copies b to the contiguous layout (1048576 bytes)".
   std::vector<std::string> Copies() const;
+  // Whether the plan holds its own packed copy of an input, and so no longer reads the original.
+  bool Packed(size_t input) const { return launch_->packed(input) != nullptr; }
 
-  // `workspace` has workspace_size() bytes, aligned to 64.
+  // `workspace` has workspace_size() bytes, aligned to 64. Dims that are not fixed may be smaller
+  // than planned, and operands may overlap or be misaligned.
+  Status Run(Operands inputs, Operands outputs, void* workspace, void* stream = nullptr) const;
   Status Run(const Call& call, void* workspace) const;
+
+ private:
+  // What a run needs to know of one operand, worked out ahead.
+  struct Slot {
+    // Whether `given` has the planned dtype, device, shape and strides.
+    bool Matches(const kw_tensor* given) const;
+
+    kw_tensor planned;
+    Extent extent;
+    uintptr_t alignment_mask;
+    Layout layout;
+    const kw_tensor* packed = nullptr;
+    int may_be_output =
+        -1;               // For an input: the output that the kernel allows to be this very tensor.
+    int updated_by = -1;  // For an input: the output that the kernel needs to be this very tensor.
+    int64_t staged_at =
+        -1;  // Where in the workspace its copy goes, if the kernel lacks its layout.
+  };
+  class Staging;
+
+  Plan(const Call& call, const Context& context) : call_(call), context_(context) {}
+  void PlanOperands(const Claim& claim);
+  Status Prepare(const Kernel& kernel);
+  Status RunCarefully(Operands inputs, Operands outputs, void* workspace, void* stream) const;
+  Status CheckReshaped(std::span<const kw_tensor> operands) const;
+
+  Call call_;
+  Context context_;
+  std::unique_ptr<Launch> launch_;
+  std::vector<Slot> slots_;  // Inputs, then outputs.
+  size_t workspace_size_ = 0;
+  // With the planned geometry, a run needs nothing but the kernel.
+  bool direct_ = false;
+  std::string trace_label_;
 };
 
 }  // namespace keyway::host

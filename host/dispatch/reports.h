@@ -26,6 +26,12 @@ Result<Json> KernelsReport(const Dispatcher& host, std::string_view op);
 // provider entry_point chosen reason state; the chosen one also has workspace, threads and copies.
 Json ExplainReport(const Dispatcher::Explanation& explanation);
 
+// name block_length block_bytes code
+Json DTypesReport(const DTypes& dtypes);
+
+// The members that name a call and its kernel in a trace event, without braces around them.
+std::string TraceLabel(const Call& call, const Kernel& kernel, const DTypes& dtypes);
+
 // Serialized. Bytes that are not UTF-8, which a path or a contract may hold, become U+FFFD.
 std::string Dump(const Json& json, int indent = -1);
 

@@ -12,6 +12,9 @@
 
 namespace keyway::host {
 
+// Operands as the ABI has them: null for an absent one.
+std::vector<const kw_tensor*> PointersTo(std::span<const kw_tensor> tensors);
+
 // Packed constants, shared between the launches that need the same bytes and freed with the last.
 class PackedConstants {
  public:

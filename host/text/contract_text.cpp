@@ -5,6 +5,7 @@
 #include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/text_format.h>
 
+#include "contract/call_text.h"
 #include "core/text.h"
 
 namespace keyway::host {
@@ -56,8 +57,7 @@ ContractText::ContractText() : positions_(std::make_unique<Positions>()) {}
 ContractText::~ContractText() = default;
 
 Result<std::string> ContractText::Parse(std::string_view text) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  text = WithoutByteOrderMark(text);
   Schema& schema = TheSchema();
   const std::unique_ptr<pb::Message> message(schema.factory.GetPrototype(schema.contracts)->New());
   FirstError error;

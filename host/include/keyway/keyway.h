@@ -155,13 +155,13 @@ KW_EXPORT const char* kw_plan_kernel(const kw_plan* plan);
 /* [concurrent] */
 KW_EXPORT size_t kw_plan_workspace_size(const kw_plan* plan);
 
-/* Takes as many operands as the request had, or all outputs if it had none, and a workspace aligned
- * to 64 bytes. With the planned shapes and strides it neither allocates nor locks, unless operands
- * are misaligned or overlap in a way that the kernel cannot take. Dims that are not fixed may also
- * be smaller; the op's rules are then checked again. [concurrent, with separate outputs and
- * workspaces] */
+/* Takes operands as a request does, and a workspace aligned to 64 bytes. With the planned shapes
+ * and strides it neither allocates nor locks, unless operands are misaligned or overlap in a way
+ * that the kernel cannot take. Dims that are not fixed may also be smaller; the op's rules are then
+ * checked again. [concurrent, with separate outputs and workspaces] */
 KW_EXPORT kw_error* kw_plan_run(const kw_plan* plan, const kw_tensor* const* inputs,
-                                const kw_tensor* const* outputs, void* workspace, void* stream);
+                                uint32_t input_count, const kw_tensor* const* outputs,
+                                uint32_t output_count, void* workspace, void* stream);
 
 #ifdef __cplusplus
 }

@@ -1,0 +1,254 @@
+#include "dispatch/choice.h"
+
+#include <algorithm>
+#include <map>
+
+#include "contract/call_text.h"
+#include "core/text.h"
+
+namespace keyway::host {
+namespace {
+
+// How much slower a kernel may be and still keep the rank that its priority gives it. The gate's
+// few runs are noisier than tuning's many.
+constexpr double kTunedMargin = 1.03;
+constexpr double kGateMargin = 1.30;
+
+using Timings = std::pair<Timing, Timing>;
+
+bool Loses(const std::optional<Timings>& timings) {
+  return timings &&
+         timings->first.seconds >
+             timings->second.seconds * (timings->first.tuned ? kTunedMargin : kGateMargin);
+}
+
+// "took 12.1 us, and cpu:relu 3.05 us, on f32[4096]"
+std::string Compared(const Timing& own, const Kernel& other, const Timing& others) {
+  return fmt::format("took {:.2f} us, and {} {:.2f} us, on {}", own.seconds * 1e6, other.Name(),
+                     others.seconds * 1e6, own.call);
+}
+
+// The reference is the definition, so it meets every demand.
+std::string WhyPolicyExcludes(const Kernel& kernel, const Policy& policy) {
+  const Claim& claim = *kernel.claim;
+  const Tier wanted = policy.precision.value_or(Tier::kStandard);
+  if (kernel.provider->is_reference()) return {};
+  if (claim.tier() > wanted)
+    return fmt::format("its precision is {}, and the policy asks for {}", Name(claim.tier()),
+                       Name(wanted));
+  if (policy.deterministic.value_or(false) && !claim.deterministic)
+    return "it does not claim to be deterministic";
+  if (policy.batch_invariant.value_or(false) && !claim.batch_invariant)
+    return "it does not claim to be batch-invariant";
+  return {};
+}
+
+// One of the op's workloads, moved to this key, by which to look up timings.
+std::optional<Call> TypicalCall(const Key& key, const DTypes& dtypes) {
+  for (const Workload& workload : key.op->workloads) {
+    Result<Request> request = ParseRequest(*key.op, workload.call, dtypes);
+    if (!request) continue;
+    for (size_t i = 0; i < request->inputs.size(); ++i) {
+      const kw_dtype dtype = key.dtypes[std::min(i, key.op->inputs.size() - 1)];
+      const Result<kw_tensor> retyped = MakeTensor(dtype, Shape(request->inputs[i]));
+      request->inputs[i] = retyped && Present(request->inputs[i]) ? *retyped : kw_tensor{};
+    }
+    if (Result<Call> call = BindQuietly(*request, dtypes); call && call->key() == key)
+      return *std::move(call);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Choice::Choice(const Call& call, const Policy& policy, const std::vector<const Kernel*>* pins,
+               const Registry& registry, Evidence& evidence)
+    : call_(call), policy_(policy), pins_(pins), registry_(registry), evidence_(evidence) {}
+
+Status Choice::Make(const std::function<Status(const Kernel&)>& prepare) {
+  KW_TRY(Order());
+  while (Candidate* best = Best()) {
+    const Status prepared = prepare(*best->kernel);
+    if (prepared) {
+      best->chosen = true;
+      return {};
+    }
+    if (prepared.error().code == KW_CANCELLED) return prepared;
+    best->reason = prepared.error().message;
+  }
+  return NothingServes();
+}
+
+Status Choice::Order() {
+  for (const Kernel* kernel : registry_.Alternatives(call_.key())) candidates_.push_back({kernel});
+  losses_.resize(candidates_.size());
+  required_ =
+      KW_TRY(Selection::Parse(policy_.require, *call_.op, registry_.catalogue()).In("require"));
+  preferred_ =
+      KW_TRY(Selection::Parse(policy_.prefer, *call_.op, registry_.catalogue()).In("prefer"));
+  std::ranges::stable_sort(candidates_, {}, [&](const Candidate& candidate) -> size_t {
+    return pins_ != nullptr ? std::ranges::find(*pins_, candidate.kernel) - pins_->begin()
+                            : preferred_.PositionOf(*candidate.kernel);
+  });
+  for (Candidate& candidate : candidates_) {
+    const Verdict known = evidence_.Known(*candidate.kernel);
+    candidate.state = known.state;
+    candidate.reason = known.state == State::kFailed ? "it failed verification: " + known.reason
+                                                     : WhyUnfit(*candidate.kernel);
+  }
+  return required_.CheckLoaded(registry_).In(fmt::format("{} is required", required_.text()));
+}
+
+std::string Choice::WhyUnfit(const Kernel& kernel) const {
+  if (!required_.empty() && !required_.Names(kernel))
+    return fmt::format("{} is required", required_.text());
+  if (pins_ != nullptr && std::ranges::count(*pins_, &kernel) == 0)
+    return "the lockfile does not pin it";
+  if (const Status admitted = kernel.claim->Admits(call_); !admitted)
+    return admitted.error().message;
+  return WhyPolicyExcludes(kernel, policy_);
+}
+
+bool Choice::Trusted(Candidate& candidate) {
+  const Verdict verdict = evidence_.Prove(*candidate.kernel);
+  candidate.state = verdict.state;
+  if (verdict.state == State::kFailed)
+    candidate.reason = "it failed verification: " + verdict.reason;
+  if (verdict.state == State::kUnverified && !policy_.allow_unverified.value_or(false)) {
+    candidate.reason =
+        fmt::format("it is unverified, which the policy does not allow: {}", verdict.reason);
+  }
+  return candidate.reason.empty();
+}
+
+// The leader by priority meets each kernel below it, and gives way to one that was measured faster.
+// Nothing is proven or timed before it matters.
+Candidate* Choice::Best() {
+  Candidate* leader = nullptr;
+  bool raced = false;
+  for (Candidate& rival : candidates_) {
+    std::string& loss = losses_[&rival - candidates_.data()];
+    loss.clear();
+    if (!rival.reason.empty()) continue;
+    if (leader == nullptr) {
+      if (Trusted(rival)) leader = &rival;
+      continue;
+    }
+    const Kernel &first = *leader->kernel, &second = *rival.kernel;
+    if (pins_ != nullptr) {
+      loss = fmt::format("the lockfile puts {} first", first.Name());
+    } else if (preferred_.PositionOf(first) < preferred_.PositionOf(second)) {
+      loss = fmt::format("{} is preferred", first.Name());
+    } else if (second.provider->is_reference()) {
+      loss = "the reference comes last";
+    }
+    if (!loss.empty() || (!raced && !Trusted(rival))) continue;
+    if (!std::exchange(raced, true) && leader->state == State::kVerified &&
+        rival.state == State::kVerified)
+      evidence_.Race(first, second, call_);
+
+    const std::optional<Timings> timings = evidence_.Compare(first, second, call_);
+    if (Loses(timings) && Trusted(rival)) {
+      losses_[leader - candidates_.data()] =
+          "it is slower: it " + Compared(timings->first, second, timings->second);
+      leader = &rival;
+      raced = false;
+      continue;
+    }
+    loss = first.claim->priority > second.claim->priority
+               ? fmt::format("its priority, {}, is below {}'s {}", second.claim->priority,
+                             first.Name(), first.claim->priority)
+               : fmt::format("{} has the same priority, and comes first by name", first.Name());
+    if (timings) loss += "; it " + Compared(timings->second, first, timings->first);
+  }
+  return leader;
+}
+
+Error Choice::NothingServes() const {
+  const std::string key = Format(call_.key(), registry_.dtypes());
+  std::vector<std::string> reasons;
+  for (const Candidate& candidate : candidates_) {
+    const Kernel& kernel = *candidate.kernel;
+    if ((!required_.empty() && !required_.Names(kernel)) ||
+        (required_.empty() && pins_ != nullptr && std::ranges::count(*pins_, &kernel) == 0))
+      continue;
+    reasons.push_back(candidate.reason.starts_with(kernel.Name())
+                          ? candidate.reason
+                          : kernel.Name() + ": " + candidate.reason);
+  }
+  const std::string why = reasons.empty() ? "it has no kernel at that key" : Join(reasons, "; ");
+  if (!required_.empty())
+    return Fail(KW_UNAVAILABLE,
+                "{} is required, but cannot serve {}: {}; require another provider, or none",
+                required_.text(), key, why);
+  if (pins_ != nullptr)
+    return Fail(KW_UNAVAILABLE,
+                "what the lockfile pins cannot serve {}: {}; run `keyway lock` again", key, why);
+  if (reasons.empty())
+    return Fail(KW_UNAVAILABLE,
+                "no provider has a kernel for {}; `keyway kernels {}` lists the keys that have one",
+                key, call_.op->name);
+  return Fail(KW_UNAVAILABLE, "no kernel can serve {}: {}; relax the policy, or add a provider",
+              key, why);
+}
+
+std::vector<Candidate> Choice::candidates() const {
+  std::vector<Candidate> explained = candidates_;
+  for (size_t i = 0; i < explained.size(); ++i) {
+    Candidate& candidate = explained[i];
+    if (candidate.reason.empty()) candidate.reason = losses_[i];
+    if (!candidate.chosen) continue;
+    candidate.reason = pins_ != nullptr     ? "the lockfile pins it"
+                       : !required_.empty() ? "it is required"
+                       : preferred_.Names(*candidate.kernel)
+                           ? "it is preferred"
+                           : "it ranks first of the kernels that fit";
+  }
+  std::stable_partition(explained.begin(), explained.end(), std::mem_fn(&Candidate::chosen));
+  return explained;
+}
+
+std::vector<KernelsAtKey> GroupByKey(std::span<const Kernel* const> kernels) {
+  std::vector<KernelsAtKey> groups;
+  std::map<std::pair<int32_t, OperandDTypes>, size_t> positions;
+  for (const Kernel* kernel : kernels) {
+    const auto [position, added] =
+        positions.try_emplace({kernel->claim->device, kernel->link->dtypes}, groups.size());
+    if (added) groups.push_back({kernel->key(), {}});
+    groups[position->second].kernels.push_back(kernel);
+  }
+  return groups;
+}
+
+std::vector<const Kernel*> Rank(const Key& key, const Policy& policy, const Registry& registry,
+                                Evidence& evidence) {
+  std::vector<const Kernel*> ranked = registry.Alternatives(key);
+  std::erase_if(ranked, [&](const Kernel* kernel) {
+    return evidence.Known(*kernel).state == State::kFailed ||
+           !WhyPolicyExcludes(*kernel, policy).empty();
+  });
+  const auto contenders = std::ranges::count_if(
+      ranked, [](const Kernel* kernel) { return !kernel->provider->is_reference(); });
+  if (const std::optional<Call> call =
+          contenders > 1 ? TypicalCall(key, registry.dtypes()) : std::nullopt) {
+    for (auto rival = ranked.begin() + 1; rival < ranked.begin() + contenders; ++rival) {
+      const auto beaten = std::find_if(ranked.begin(), rival, [&](const Kernel* above) {
+        return Loses(evidence.Compare(*above, **rival, *call));
+      });
+      std::rotate(beaten, rival, rival + 1);
+    }
+  }
+  if (const Result<Selection> preferred =
+          Selection::Parse(policy.prefer, *key.op, registry.catalogue())) {
+    std::ranges::stable_sort(ranked, {},
+                             [&](const Kernel* kernel) { return preferred->PositionOf(*kernel); });
+  }
+  if (const Result<Selection> required =
+          Selection::Parse(policy.require, *key.op, registry.catalogue());
+      required && !required->empty()) {
+    std::erase_if(ranked, [&](const Kernel* kernel) { return !required->Names(*kernel); });
+  }
+  return ranked;
+}
+
+}  // namespace keyway::host

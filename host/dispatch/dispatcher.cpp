@@ -1,0 +1,93 @@
+#include "dispatch/dispatcher.h"
+
+#include <mutex>
+#include <unordered_map>
+
+#include "contract/call_text.h"
+#include "dispatch/journal.h"
+#include "dispatch/lockfile.h"
+
+namespace keyway::host {
+
+struct Dispatcher::Impl {
+  explicit Impl(Settings resolved) : settings(std::move(resolved)), services(settings) {}
+
+  const char* NameOf(const Kernel& kernel) {
+    const std::lock_guard lock(names_mutex);
+    return names.try_emplace(&kernel, kernel.Name()).first->second.c_str();
+  }
+
+  const Settings settings;
+  Services services;
+  Policy policy;
+  std::unique_ptr<Registry> registry;
+  std::unique_ptr<Evidence> evidence;
+  Lockfile lockfile;
+  PackedConstants constants;
+  Trace trace;
+  CallRecord record;
+  std::mutex names_mutex;
+  std::unordered_map<const Kernel*, std::string> names;
+};
+
+Dispatcher::Dispatcher() = default;
+Dispatcher::~Dispatcher() = default;
+
+Result<std::unique_ptr<Dispatcher>> Dispatcher::Open(HostOptions options) {
+  std::unique_ptr<Dispatcher> dispatcher(new Dispatcher());
+  dispatcher->impl_ = std::make_unique<Impl>(KW_TRY(Resolve(std::move(options.settings))));
+  Impl& host = *dispatcher->impl_;
+  host.policy = options.policy.Over(KW_TRY(PolicyFromEnvironment(host.settings)));
+  host.registry = KW_TRY(Registry::Open(host.settings, host.services));
+  host.evidence = std::make_unique<Evidence>(host.settings, *host.registry, host.services);
+
+  const auto named = [&](fs::path& path, const char* variable) {
+    if (path.empty()) path = host.settings.Environment(variable);
+    return !path.empty();
+  };
+  if (named(options.lockfile, "KEYWAY_LOCKFILE"))
+    host.lockfile = KW_TRY(Lockfile::Read(options.lockfile, *host.registry));
+  if (named(options.trace, "KEYWAY_TRACE")) KW_TRY(host.trace.Open(options.trace));
+  if (named(options.record, "KEYWAY_RECORD")) KW_TRY(host.record.Open(options.record));
+  return dispatcher;
+}
+
+const Settings& Dispatcher::settings() const { return impl_->settings; }
+Services& Dispatcher::services() const { return impl_->services; }
+const Registry& Dispatcher::registry() const { return *impl_->registry; }
+Evidence& Dispatcher::evidence() const { return *impl_->evidence; }
+const Policy& Dispatcher::policy() const { return impl_->policy; }
+
+Dispatcher::Explanation Dispatcher::Explain(const Call& call, const Policy& policy) const {
+  const DTypes& dtypes = registry().dtypes();
+  const Policy whole = policy.Over(impl_->policy);
+  Choice choice(call, whole, impl_->lockfile.Find(call, dtypes), registry(), evidence());
+  std::unique_ptr<Plan> plan;
+  const Status made = choice.Make([&](const Kernel& kernel) -> Status {
+    plan = KW_TRY(
+        Plan::Make(kernel, call,
+                   {dtypes, impl_->services, impl_->constants,
+                    impl_->trace.is_open() ? &impl_->trace : nullptr, impl_->NameOf(kernel)}));
+    return {};
+  });
+  if (!made) return {choice.candidates(), made.error()};
+  return {choice.candidates(), std::move(plan)};
+}
+
+Result<std::unique_ptr<Plan>> Dispatcher::MakePlan(const Call& call, const Policy& policy) const {
+  if (impl_->record.is_open())
+    impl_->record.Add(call.op->name + " " + FormatCall(call, registry().dtypes()));
+  return Explain(call, policy).plan;
+}
+
+Status Dispatcher::Run(const Call& call, const Policy& policy) const {
+  const std::unique_ptr<Plan> plan = KW_TRY(MakePlan(call, policy));
+  const Buffer workspace = KW_TRY(Buffer::Allocate(plan->workspace_size()));
+  return plan->Run(call, workspace.data());
+}
+
+std::vector<const Kernel*> Dispatcher::Ranked(const Key& key) const {
+  return Rank(key, impl_->policy, registry(), evidence());
+}
+
+}  // namespace keyway::host
