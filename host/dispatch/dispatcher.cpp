@@ -45,7 +45,7 @@ Result<std::unique_ptr<Dispatcher>> Dispatcher::Open(HostOptions options) {
     if (path.empty()) path = host.settings.Environment(variable);
     return !path.empty();
   };
-  if (named(options.lockfile, "KEYWAY_LOCKFILE"))
+  if (!options.ignore_lockfile && named(options.lockfile, "KEYWAY_LOCKFILE"))
     host.lockfile = KW_TRY(Lockfile::Read(options.lockfile, *host.registry));
   if (named(options.trace, "KEYWAY_TRACE")) KW_TRY(host.trace.Open(options.trace));
   if (named(options.record, "KEYWAY_RECORD")) KW_TRY(host.record.Open(options.record));

@@ -8,7 +8,8 @@ namespace keyway::host {
 namespace {
 
 bool Contested(std::span<const Kernel* const> kernels) {
-  return std::ranges::count_if(kernels, [](const Kernel* kernel) { return !kernel->provider->is_reference(); }) > 1;
+  return std::ranges::count_if(
+             kernels, [](const Kernel* kernel) { return !kernel->provider->is_reference(); }) > 1;
 }
 
 // The ranking, as far as the first kernel that takes every call.
@@ -27,7 +28,8 @@ std::vector<const Kernel*> PinsAt(const Dispatcher& host, const Key& key) {
 
 }  // namespace
 
-Result<Lockfile> Lock(const Dispatcher& host, std::span<const Op* const> ops, std::vector<Call> calls, const Progress& progress) {
+Result<Lockfile> Lock(const Dispatcher& host, std::span<const Op* const> ops,
+                      std::vector<Call> calls, const Progress& progress) {
   const DTypes& dtypes = host.registry().dtypes();
   for (const Op* op : ops) {
     for (const Workload& workload : op->workloads) {
@@ -38,7 +40,8 @@ Result<Lockfile> Lock(const Dispatcher& host, std::span<const Op* const> ops, st
   size_t done = 0;
   const auto step = [&](const Op& op) -> Status {
     if (progress) progress(done++, calls.size() + ops.size(), op.name);
-    return host.services().cancelled() ? Fail(KW_CANCELLED, "interrupted; no lockfile was written") : Status();
+    return host.services().cancelled() ? Fail(KW_CANCELLED, "interrupted; no lockfile was written")
+                                       : Status();
   };
 
   // Calls go first, since the gate's timings of them may change a key's ranking.
@@ -50,7 +53,8 @@ Result<Lockfile> Lock(const Dispatcher& host, std::span<const Op* const> ops, st
   for (const Op* op : ops) {
     KW_TRY(step(*op));
     for (const KernelsAtKey& group : GroupByKey(host.registry().KernelsOf(*op))) {
-      if (auto pins = PinsAt(host, group.key); !pins.empty()) lockfile.Pin(group.key, "", std::move(pins));
+      if (auto pins = PinsAt(host, group.key); !pins.empty())
+        lockfile.Pin(group.key, "", std::move(pins));
     }
   }
   return lockfile;

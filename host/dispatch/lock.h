@@ -11,6 +11,7 @@ namespace keyway::host {
 
 // Pins the ranking at every key of `ops`, and the very kernel that serves each of `calls`. Where
 // kernels compete at a key, they pass the gate first, and the op's workloads are pinned as calls.
-Result<Lockfile> Lock(const Dispatcher& host, std::span<const Op* const> ops, std::vector<Call> calls, const Progress& progress);
+Result<Lockfile> Lock(const Dispatcher& host, std::span<const Op* const> ops,
+                      std::vector<Call> calls, const Progress& progress);
 
 }  // namespace keyway::host
