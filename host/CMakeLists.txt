@@ -41,7 +41,7 @@ target_link_libraries(keyway_loader PRIVATE Boost::headers)
 keyway_layer(evidence keyway_loader)
 
 add_executable(keyway_helper helper/main.cpp)
-target_link_libraries(keyway_helper PRIVATE keyway_loader protobuf::libprotobuf-lite)
+target_link_libraries(keyway_helper PRIVATE keyway_loader)
 set_target_properties(keyway_helper PROPERTIES
   OUTPUT_NAME keyway-helper RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec)
 
@@ -58,7 +58,7 @@ add_library(Keyway::host ALIAS keyway_host)
 target_include_directories(keyway_host INTERFACE ${public_headers})
 target_link_libraries(keyway_host
   PUBLIC Keyway::abi
-  PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,keyway_api> protobuf::libprotobuf-lite)
+  PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,keyway_api>)
 target_link_options(keyway_host PRIVATE
   LINKER:--no-undefined LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
 set_target_properties(keyway_host PROPERTIES

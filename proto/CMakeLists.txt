@@ -16,8 +16,8 @@ foreach(schema IN LISTS schemas)
 endforeach()
 file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/keyway)
 
-# Whoever links this adds the runtime: the lite one, or the full one if it parses text.
 add_library(keyway_proto STATIC ${generated})
 target_include_directories(keyway_proto SYSTEM PUBLIC
   ${CMAKE_CURRENT_BINARY_DIR} ${Protobuf_INCLUDE_DIRS})
 target_compile_options(keyway_proto PRIVATE -w)
+target_link_libraries(keyway_proto PUBLIC protobuf::libprotobuf-lite)
