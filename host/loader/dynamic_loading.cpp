@@ -67,12 +67,12 @@ fs::path FreshSpelling(const LibraryFile& library) {
 
 Result<ProviderEntry> LoadEntry(const LibraryFile& library) {
   const dll::shared_library loaded = KW_TRY(Load(FreshSpelling(library)));
-  constexpr const char* kEntry = "kw_provider_entry";
-  if (!loaded.has(kEntry)) {
+  if (!loaded.has(kEntrySymbol)) {
     return Refuse(Reason::kMissingSymbol,
-                  "has contracts, but does not export {}; define it with KW_PROVIDER()", kEntry);
+                  "has contracts, but does not export {}; define it with KW_PROVIDER()",
+                  kEntrySymbol);
   }
-  return &loaded.get<std::remove_pointer_t<ProviderEntry>>(kEntry);
+  return &loaded.get<std::remove_pointer_t<ProviderEntry>>(kEntrySymbol);
 }
 
 std::vector<LibraryFile> LinkedLibraries(const LibraryFile& library) {

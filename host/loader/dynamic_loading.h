@@ -8,6 +8,7 @@
 
 namespace keyway::host {
 
+inline constexpr const char* kEntrySymbol = "kw_provider_entry";
 using ProviderEntry = decltype(&kw_provider_entry);
 
 // Runs the library's constructors. It is never unloaded: plans, and its own threads and

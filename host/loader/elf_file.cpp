@@ -2,6 +2,7 @@
 
 #include <elf.h>
 
+#include <algorithm>
 #include <cstring>
 #include <span>
 
@@ -148,20 +149,13 @@ std::vector<std::string_view> Needed(std::string_view file, std::span<const Elf6
   return needed;
 }
 
-Status ReadSymbols(std::string_view file, std::span<const Elf64_Shdr> sections, ElfFile& elf) {
+Status FindSymbols(std::string_view file, std::span<const Elf64_Shdr> sections, ElfFile& elf) {
   for (const Elf64_Shdr& table : sections) {
     if (table.sh_type != SHT_DYNSYM) continue;
     if (table.sh_link >= sections.size()) return Malformed("symbol table");
     const Elf64_Shdr& names = sections[table.sh_link];
-    const auto strings = KW_TRY(Slice(file, names.sh_offset, names.sh_size, "symbol names"));
-    const auto symbols = KW_TRY(Slice(file, table.sh_offset, table.sh_size, "symbols"));
-    for (const Elf64_Sym& symbol : Table<Elf64_Sym>(symbols)) {
-      if (symbol.st_shndx == SHN_UNDEF) continue;
-      const std::string_view name = StringAt(strings, symbol.st_name);
-      if (name == "kw_provider_entry") elf.exports_entry = true;
-      if (ELF64_ST_BIND(symbol.st_info) == STB_GNU_UNIQUE) elf.unique_symbols.push_back(name);
-    }
-    break;
+    elf.symbol_names = KW_TRY(Slice(file, names.sh_offset, names.sh_size, "symbol names"));
+    elf.symbols = KW_TRY(Slice(file, table.sh_offset, table.sh_size, "symbols"));
   }
   return {};
 }
@@ -187,9 +181,24 @@ Result<ElfFile> ElfFile::Read(std::string_view bytes) {
   if (header.e_shnum != 0) {
     const auto sections =
         KW_TRY(Slice(bytes, header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr), "section table"));
-    KW_TRY(ReadSymbols(bytes, Table<Elf64_Shdr>(sections), elf));
+    KW_TRY(FindSymbols(bytes, Table<Elf64_Shdr>(sections), elf));
   }
   return elf;
+}
+
+bool ElfFile::Exports(std::string_view name) const {
+  return std::ranges::any_of(Table<Elf64_Sym>(symbols), [&](const Elf64_Sym& symbol) {
+    return symbol.st_shndx != SHN_UNDEF && StringAt(symbol_names, symbol.st_name) == name;
+  });
+}
+
+std::vector<std::string_view> ElfFile::UniqueSymbols() const {
+  std::vector<std::string_view> unique;
+  for (const Elf64_Sym& symbol : Table<Elf64_Sym>(symbols)) {
+    if (symbol.st_shndx == SHN_UNDEF || ELF64_ST_BIND(symbol.st_info) != STB_GNU_UNIQUE) continue;
+    unique.push_back(StringAt(symbol_names, symbol.st_name));
+  }
+  return unique;
 }
 
 }  // namespace keyway::host

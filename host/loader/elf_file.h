@@ -15,12 +15,15 @@ struct ElfFile {
   // this machine, since dlopen() may crash on them.
   static Result<ElfFile> Read(std::string_view bytes);
 
+  // These walk the symbols, which is too slow to do for every library that a pack links.
+  bool Exports(std::string_view name) const;
+  std::vector<std::string_view> UniqueSymbols() const;
+
   std::optional<std::string_view> contracts;
   std::string_view build_id;
   std::vector<std::string_view> needed;
-  // These two come from the section table, so a library without one shows neither.
-  bool exports_entry = false;
-  std::vector<std::string_view> unique_symbols;
+  // From the section table, so empty if there is none.
+  std::string_view symbols, symbol_names;
 };
 
 }  // namespace keyway::host

@@ -10,7 +10,7 @@ namespace keyway::host {
 
 Result<Pack> LowerNote(const LibraryFile& library, Catalogue& catalogue,
                        const LowerOptions& options) {
-  if (!library.elf.contracts && library.elf.exports_entry) {
+  if (!library.elf.contracts && library.elf.Exports(kEntrySymbol)) {
     return Refuse(Reason::kBadContracts,
                   "exports kw_provider_entry, but has no contracts; link in the file that `keyway "
                   "embed` writes");

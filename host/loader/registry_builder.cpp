@@ -160,7 +160,7 @@ class Registry::Builder {
     KW_TRY(CheckPack(provider.pack));
     KW_TRY(Cpu::This().Require(provider.pack.cpu_features));
     ListKernels(provider);
-    if (const auto& unique = file.elf.unique_symbols; !unique.empty()) {
+    if (const auto unique = file.elf.UniqueSymbols(); !unique.empty()) {
       provider.warnings.push_back(fmt::format(
           "{}: exports {} unique C++ symbol(s), such as {}, which it would share with any other "
           "pack that has them; build it with keyway_add_provider(), or with -fno-gnu-unique",

@@ -73,6 +73,7 @@ TEST_F(LoaderTest, ReadsOnlyWithinADamagedFile) {
     }
     const Result<ElfFile> elf = ElfFile::Read(bytes);
     if (!elf || !elf->contracts) continue;
+    ASSERT_FALSE(elf->Exports("a name that it never had"));
     ASSERT_GE(elf->contracts->data(), bytes.data());
     ASSERT_LE(elf->contracts->data() + elf->contracts->size(), bytes.data() + bytes.size());
   }
