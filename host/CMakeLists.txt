@@ -41,7 +41,7 @@ target_link_libraries(keyway_loader PRIVATE Boost::headers)
 keyway_layer(evidence keyway_loader)
 
 add_executable(keyway_helper helper/main.cpp)
-target_link_libraries(keyway_helper PRIVATE keyway_loader)
+target_link_libraries(keyway_helper PRIVATE keyway_evidence)
 set_target_properties(keyway_helper PROPERTIES
   OUTPUT_NAME keyway-helper RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec)
 

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <string_view>
 
+#include "evidence/helper_mode.h"
 #include "loader/helper_process.h"
 #include "loader/trial.h"
 
@@ -18,6 +19,7 @@ struct Mode {
 
 constexpr Mode kModes[] = {
     {kTrialMode, ServeTrial},
+    {kEvidenceMode, ServeEvidence},
 };
 
 Status Serve(std::string_view name) {
