@@ -9,16 +9,23 @@ std::string_view Name(Level level) {
   return kNames[static_cast<size_t>(level)];
 }
 
-Reporter Reporter::At(std::string_view field) const {
-  return {*findings_, (where_ + '.').append(field), subject_};
+Reporter Reporter::At(std::string_view field, size_t index) const {
+  Reporter inner = depth_ < steps_.size() ? *this : Reporter(*findings_, where(), origin_->subject);
+  inner.steps_[inner.depth_++] = {field, index};
+  return inner;
 }
 
-Reporter Reporter::At(std::string_view field, size_t index) const {
-  return {*findings_, fmt::format("{}.{}[{}]", where_, field, index), subject_};
+std::string Reporter::where() const {
+  std::string where = origin_->where;
+  for (const Step& step : std::span(steps_).first(depth_)) {
+    (where += '.') += step.field;
+    if (step.index != kNoIndex) where += fmt::format("[{}]", step.index);
+  }
+  return where;
 }
 
 void Reporter::Add(Level level, Finding::Kind kind, std::string_view message) const {
-  findings_->push_back({level, kind, where_, fmt::format("{}: {}", subject_, message)});
+  findings_->push_back({level, kind, where(), fmt::format("{}: {}", origin_->subject, message)});
 }
 
 void Reporter::Add(Level level, const Error& error) const {

@@ -1,7 +1,8 @@
 // Collects findings while contracts are lowered.
 #pragma once
 
-#include <optional>
+#include <array>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -13,11 +14,12 @@ namespace keyway::host {
 class Reporter {
  public:
   Reporter(std::vector<Finding>& findings, std::string where, std::string subject)
-      : findings_(&findings), where_(std::move(where)), subject_(std::move(subject)) {}
+      : findings_(&findings),
+        origin_(std::make_shared<Origin>(Origin{std::move(where), std::move(subject)})) {}
 
-  Reporter At(std::string_view field) const;
-  Reporter At(std::string_view field, size_t index) const;
-  const std::string& where() const { return where_; }
+  // Start-up passes thousands of sound fields, so no text is made yet: `field` must be a literal.
+  Reporter At(std::string_view field, size_t index = kNoIndex) const;
+  std::string where() const;
 
   void Add(Level level, Finding::Kind kind, std::string_view message) const;
   // What is not found is Kind::kUnknown, since a later host may know it.
@@ -40,8 +42,19 @@ class Reporter {
   size_t problems() const;
 
  private:
+  static constexpr size_t kNoIndex = SIZE_MAX;
+  struct Origin {
+    std::string where, subject;
+  };
+  struct Step {
+    std::string_view field;
+    size_t index;
+  };
+
   std::vector<Finding>* findings_;
-  std::string where_, subject_;
+  std::shared_ptr<const Origin> origin_;
+  std::array<Step, 4> steps_{};
+  size_t depth_ = 0;
 };
 
 }  // namespace keyway::host

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 #include <tuple>
+#include <utility>
 
 #include "contract/lexer.h"
 #include "contract/lower_claim.h"
@@ -60,7 +61,7 @@ class PackLowering {
     for (int i = 0; i < contracts_.block_type_size(); ++i)
       AddBlockType(contracts_.block_type(i), i);
     for (int i = 0; i < contracts_.op_size(); ++i) AddOp(contracts_.op(i), i);
-    for (int i = 0; i < contracts_.kernel_size() && links_.size() <= kMaxKernels; ++i)
+    for (int i = 0; i < contracts_.kernel_size() && link_count_ <= kMaxKernels; ++i)
       AddKernel(contracts_.kernel(i), i);
     return std::move(pack_);
   }
@@ -157,6 +158,7 @@ class PackLowering {
       return About("kernel", index, source.op().empty() ? source.entry_point() : source.op(0))
           .Reject(Level::kSchema, "`{}` is missing; add it", source.op().empty() ? "op" : "dtypes");
     }
+    const std::string terms = TermsOf(source);
     for (const std::string& name : source.op()) {
       const Reporter report = About("kernel", index, name);
       // One of its own ops that failed has been reported already.
@@ -170,8 +172,9 @@ class PackLowering {
         continue;
       }
       Claim claim = LowerClaim(contracts_, source, *op, catalogue_.dtypes, report);
+      claim.revision = Hash({name, terms});
       if (!claim.links.empty() && AddLinks(claim, report)) pack_.claims.push_back(std::move(claim));
-      if (links_.size() > kMaxKernels) {
+      if (link_count_ > kMaxKernels) {
         return report.Add(
             Level::kSchema,
             Fail(KW_LIMIT, "the provider is over the limit of {} kernels; split it", kMaxKernels));
@@ -179,9 +182,20 @@ class PackLowering {
     }
   }
 
+  // A claim's own links are distinct, and few ops have a second claim to compare them with.
   bool AddLinks(const Claim& claim, const Reporter& report) {
+    link_count_ += claim.links.size();
+    const auto remember = [&](const Claim& owner, const Claim::Link& link) {
+      return links_.emplace(owner.op, owner.device, link.dtypes, link.entry_point).second;
+    };
+    const auto [first, is_first] = first_claims_.emplace(claim.op, pack_.claims.size());
+    if (is_first) return true;
+    if (const auto index = std::exchange(first->second, std::nullopt)) {
+      for (const Claim::Link& link : pack_.claims[*index].links)
+        remember(pack_.claims[*index], link);
+    }
     return std::ranges::all_of(claim.links, [&](const Claim::Link& link) {
-      if (links_.emplace(claim.op, claim.device, link.dtypes, link.entry_point).second) return true;
+      if (remember(claim, link)) return true;
       report.Add(
           Level::kSignature, Finding::Kind::kDuplicate,
           fmt::format(
@@ -198,6 +212,9 @@ class PackLowering {
   Pack pack_;
   std::map<std::string, const v1::Op*> own_ops_;
   std::set<std::tuple<const Op*, int32_t, OperandDTypes, std::string>> links_;
+  // Where each op's first claim is in the pack, until its links are in `links_`.
+  std::map<const Op*, std::optional<size_t>> first_claims_;
+  size_t link_count_ = 0;
 };
 
 }  // namespace
@@ -211,7 +228,8 @@ Result<Pack> Lower(std::string_view bytes, Catalogue& catalogue, const LowerOpti
     return Fail(KW_LIMIT, "{} bytes of contracts are over the limit of {} MiB; split the provider",
                 bytes.size(), kMaxContractBytes >> 20);
   }
-  v1::Contracts contracts;
+  google::protobuf::Arena arena;
+  v1::Contracts& contracts = *google::protobuf::Arena::CreateMessage<v1::Contracts>(&arena);
   if (!contracts.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
     return Fail(KW_BAD_DATA,
                 "its contracts are corrupt; embed them again with `keyway embed` and rebuild");

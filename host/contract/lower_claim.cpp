@@ -5,7 +5,6 @@
 #include <cmath>
 #include <set>
 
-#include "core/hash.h"
 #include "core/text.h"
 #include "keyway/contracts.pb.h"
 #include "keyway/cpp/scalar.hpp"
@@ -78,12 +77,6 @@ class ClaimLowering {
     claim_.source = source_.source();
     claim_.known_attributes = known_.attributes();
     claim_.where = report_.where();
-
-    // The same however the contract groups its ops, and whatever they gain later.
-    v1::Kernel alone = source_;
-    alone.clear_op();
-    alone.clear_known();
-    claim_.revision = Hash({op_.name, alone.SerializeAsString()});
   }
 
   // The position of each of `wanted` among `names`.
@@ -263,6 +256,12 @@ v1::Kernel_Known WholeOp(const Op& op) {
   known.set_attributes(op.attributes.size());
   known.set_combinations(op.signatures.size() - 1);
   return known;
+}
+
+std::string TermsOf(v1::Kernel source) {
+  source.clear_op();
+  source.clear_known();
+  return source.SerializeAsString();
 }
 
 Claim LowerClaim(const v1::Contracts& contracts, const v1::Kernel& source, const Op& op,
