@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from host import KeywayError
+from host import Host, KeywayError
 from products import FLOATS, assert_product, draw
 
 LAYOUTS = {
@@ -181,3 +181,26 @@ def test_solve_tri_with_a_zero_pivot(run, provider):
     a, b = np.array([[2, 0], [1, 0]], np.float32), np.array([[2, 2], [3, 1]], np.float32)
     got = run("solve_tri", a, b, provider=provider)
     np.testing.assert_array_equal(got, [[1, 1], [np.inf, np.nan]])
+
+
+@pytest.mark.parametrize("rows", [1, 7, 40])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_constant_weights_are_packed(host, dtype, rows):
+    x, w, bias = draw((rows, 290), dtype), draw((139, 290), dtype), draw((139,), dtype)
+    spoiled = w.copy()
+    plans = (
+        host.prepare("linear", x, spoiled, bias, provider="cpu", constants=0b10),
+        host.prepare("matmul", x, spoiled.T, provider="cpu", constants=0b10),
+    )
+    spoiled[:] = np.nan
+    assert_product(plans[0](), linear, x, w, bias)
+    assert_product(plans[1](), linear, x, w)
+
+
+def test_threads_do_not_change_the_bits():
+    one, several = Host(threads=1, ungated=True), Host(threads=5, ungated=True)
+    for m, k, n in [*SIZES.values(), (3000, 300, 7), (20, 600, 3000)]:
+        a, b = draw((m, k)), draw((k, n), seed=1)
+        for layout in LAYOUTS.values():
+            results = (h.run("matmul", a, layout(b), provider="cpu") for h in (one, several))
+            np.testing.assert_array_equal(*results)
