@@ -66,3 +66,5 @@ set_target_properties(keyway_host PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 # A host needs its helper.
 add_dependencies(keyway_host keyway_helper)
+
+add_subdirectory(cli)

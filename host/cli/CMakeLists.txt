@@ -7,6 +7,7 @@ set_target_properties(keyway_cli PROPERTIES OUTPUT_NAME keyway EXPORT_NAME cli)
 target_include_directories(keyway_cli PRIVATE ..)
 target_link_libraries(keyway_cli PRIVATE
   keyway_dispatch keyway_text keyway_io CLI11::CLI11 nlohmann_json::nlohmann_json)
+add_dependencies(keyway_cli keyway_helper)
 
 # Nothing here is hot, and CLI11 is slow to optimize.
 target_compile_options(keyway_cli PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
