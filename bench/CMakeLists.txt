@@ -1,5 +1,8 @@
 # Each source file is a program of its own: build/bench/<name>.
 file(GLOB programs CONFIGURE_DEPENDS *.cpp)
+if(NOT CBLAS_LIBRARY MATCHES "openblas")
+  list(FILTER programs EXCLUDE REGEX "/gemm\\.cpp$")
+endif()
 foreach(program IN LISTS programs)
   cmake_path(GET program STEM name)
   add_executable(bench_${name} ${program})
@@ -7,3 +10,8 @@ foreach(program IN LISTS programs)
   set_target_properties(bench_${name} PROPERTIES
     OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endforeach()
+
+if(TARGET bench_gemm)
+  target_include_directories(bench_gemm SYSTEM PRIVATE ${CBLAS_INCLUDE_DIR})
+  target_link_libraries(bench_gemm PRIVATE ${CBLAS_LIBRARY})
+endif()
