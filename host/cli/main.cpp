@@ -38,11 +38,8 @@ void Declare(CLI::App& app, const Parameter& parameter) {
                     : parameter.choices.empty() ? parameter.value_name
                                                 : host::Join(parameter.choices, "|"));
   if (parameter.takes == Takes::kOne) return;
-  if (option->nonpositional()) {
-    option->take_all();
-  } else {
-    option->expected(-1)->allow_extra_args();
-  }
+  option->take_all();
+  if (!option->nonpositional()) option->expected(1, -1)->allow_extra_args();
 }
 
 void Gather(const CLI::App& app, Arguments& arguments) {

@@ -87,10 +87,12 @@ std::string Describe(const host::Tolerance& tolerance) {
   if (tolerance.scale == Scale::kExact) return "exact";
   constexpr std::array kScales = {"the result", "the op on magnitudes", "the row's largest",
                                   "the tensor's largest"};
+  const size_t scale = static_cast<size_t>(tolerance.scale) - static_cast<size_t>(Scale::kResult);
   return fmt::format(
-      "{} (exact), {} (standard) or {} (fast) epsilons of {}", tolerance.caps[0], tolerance.caps[1],
-      tolerance.caps[2],
-      kScales.at(static_cast<int>(tolerance.scale) - static_cast<int>(Scale::kResult)));
+      "{} (exact), {} (standard) or {} (fast) epsilons of {}{}{}", tolerance.caps[0],
+      tolerance.caps[1], tolerance.caps[2], kScales.at(scale),
+      tolerance.floor ? ", or of " + tolerance.floor.text() + " if that is more" : "",
+      tolerance.growth ? ", times " + tolerance.growth.text() : "");
 }
 
 void PrintPage(const Op& op, const host::Registry& registry) {
