@@ -73,7 +73,7 @@ def masked_softmax(x, mask, sinks, scale, max_bias):
     z = scale * wide(x)
     if mask is not None:
         mask = wide(mask).reshape((1,) * (4 - mask.ndim) + mask.shape)
-        mask = np.tile(mask, [whole // part for whole, part in zip(x.shape, mask.shape)])
+        mask = np.tile(mask, np.floor_divide(x.shape, mask.shape))
         z += 2 ** (-max_bias * steps / p)[:, None, None] * mask
     e = np.exp(z)
     total = e.sum(-1, keepdims=True) + (0 if sinks is None else np.exp(wide(sinks))[:, None, None])
