@@ -1,0 +1,9 @@
+cmake_minimum_required(VERSION 3.22)
+project(mat4 LANGUAGES C)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+find_package(Keyway 1 REQUIRED)
+keyway_add_provider(mat4 SOURCES mat4.c CONTRACTS contracts.textproto)
