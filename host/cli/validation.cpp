@@ -113,7 +113,7 @@ class Validator {
       warn("its entry points are not checked, as it " +
            WithoutFile(provider.reason, provider.path));
     } else if (dispatcher->settings().helper == host::HelperMode::kNever) {
-      warn("its entry points are not checked, as the helper mode is never");
+      warn("its entry points are not checked afresh, as the helper mode is never");
     }
     for (const std::string& warning : provider.warnings) warn(WithoutFile(warning, provider.path));
     return {};
