@@ -2,10 +2,9 @@
 
 from functools import reduce
 
-import ml_dtypes
 import numpy as np
 
-from host import Unmapped
+from host import DTYPES, Unmapped
 
 FLOATS = (np.float32, np.float64, np.float16)
 INDICES = (np.int64, np.int32, np.uint32)
@@ -67,21 +66,18 @@ def leaky_relu(run, inputs, attrs):
 
 
 def converted(run, x, to):
-    if to is None or x.dtype == object:
-        raise Unmapped("strings")
     if to == "bf16":
         raise Unmapped("the expected bf16 is truncated, not rounded")
-    # The test files hold bf16 as its bits.
-    return [run("cast", x.view(ml_dtypes.bfloat16) if x.dtype == np.uint16 else x, to=to)]
+    return [run("cast", x, to=to)]
 
 
 def cast(run, inputs, attrs):
-    return converted(run, inputs[0], CAST_TARGETS.get(attrs["to"]))
+    return converted(run, inputs[0], CAST_TARGETS[attrs["to"]])
 
 
 def cast_like(run, inputs, attrs):
-    names = {"float32": "f32", "float16": "f16", "float64": "f64", "uint16": "bf16"}
-    return converted(run, inputs[0], names.get(inputs[1].dtype.name))
+    (to,) = (name for name, dtype in DTYPES.items() if dtype == inputs[1].dtype)
+    return converted(run, inputs[0], to)
 
 
 SAME_NAME = "Add Sub Mul Div Pow Neg Abs Sign Floor Ceil Round Sqrt Exp Log Sin Cos Tanh Erf Relu"

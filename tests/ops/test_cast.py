@@ -8,29 +8,16 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-FLOATS = {
-    "f64": np.float64,
-    "f32": np.float32,
-    "f16": np.float16,
-    "bf16": ml_dtypes.bfloat16,
-    "f8e4m3": ml_dtypes.float8_e4m3fn,
-}
-INTEGERS = {
-    "i8": np.int8,
-    "i16": np.int16,
-    "i32": np.int32,
-    "i64": np.int64,
-    "u8": np.uint8,
-    "u32": np.uint32,
-}
-DTYPES = FLOATS | INTEGERS | {"bool": np.bool_}
+from host import DTYPES
+
+FLOATS = ("f64", "f32", "f16", "bf16", "f8e4m3")
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 def rounded(value, name):
     """NumPy and ml_dtypes round some casts twice, so this works from the format's definition."""
-    info = ml_dtypes.finfo(FLOATS[name])
+    info = ml_dtypes.finfo(DTYPES[name])
     overflow = math.copysign(float(info.max) if name == "f8e4m3" else math.inf, value)
     if value == 0 or math.isnan(value):
         return float(value)
@@ -46,7 +33,7 @@ def converted(value, name):
         return value != 0
     if name in FLOATS:
         return rounded(value, name)
-    info = np.iinfo(INTEGERS[name])
+    info = np.iinfo(DTYPES[name])
     if isinstance(value, float):
         return 0 if math.isnan(value) else int(min(max(value, info.min), info.max))
     return (value - info.min) % 2**info.bits + info.min
@@ -55,7 +42,7 @@ def converted(value, name):
 @cache
 def source(name):
     """Limits, random bits, and values on and beside the ties of every narrower float."""
-    dtype = np.dtype(DTYPES[name])
+    dtype = DTYPES[name]
     if dtype.itemsize == 1:
         return np.arange(256, dtype=np.uint8).view(dtype)
     ties = [1 + Fraction(odd, 2**digits) for digits in (4, 8, 11, 24, 53) for odd in (1, 3)]

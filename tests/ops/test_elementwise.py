@@ -207,6 +207,22 @@ def test_layout(run, provider, layout):
         np.testing.assert_array_equal(run("lt", b, a, provider=provider), wide(b) < wide(a))
 
 
+@pytest.mark.parametrize("layout", ["enough for threads", "long rows", "short rows", "transposed"])
+def test_in_place(run, layout):
+    # The offset of one element makes both ends of the buffer fall between vectors.
+    a, b = LAYOUTS[layout](lambda shape: normal(np.prod(shape) + 1)[1:].reshape(shape))
+    want_a, want_b = wide(a) + wide(b), wide(b) ** 2
+    check(run("add", a, b, provider="cpu", out=a), want_a)
+    check(run("sqr", b, provider="cpu", out=b), want_b)
+
+
+def test_strided_output_leaves_its_gaps_alone(run):
+    x, buffer = normal((90, 70)), np.zeros((70, 200), np.float32)
+    run("neg", x, provider="cpu", out=buffer[:, :180:2].T)
+    np.testing.assert_array_equal(buffer[:, :180:2], -x.T)
+    assert np.count_nonzero(buffer) == x.size
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_ops_with_attributes(run, provider, dtype):
     x = normal(1001, dtype)
