@@ -18,7 +18,8 @@ double Mul(double a, double b) { return a * b; }
 double Div(double a, double b) { return a / b; }
 double Maximum(double a, double b) { return a > b || std::isnan(a) ? a : b; }
 double Minimum(double a, double b) { return a < b || std::isnan(a) ? a : b; }
-double Pow(double a, double b) { return std::pow(a, b); }
+// The C library makes an exception of signalling NaNs.
+double Pow(double a, double b) { return a == 1 || b == 0 ? 1 : std::pow(a, b); }
 double Rem(double a, double b) {
   const double truncated = std::fmod(a, b);
   if (truncated == 0) return std::copysign(0.0, b);
@@ -113,12 +114,12 @@ void Clamp(kw::Call call) {
 
 void Powi(kw::Call call) {
   const double exp = call.attr(0).real();
-  MapOne(call, [=](double x) { return std::pow(x, exp); });
+  MapOne(call, [=](double x) { return Pow(x, exp); });
 }
 
 void PowiBackward(kw::Call call) {
   const double exp = call.attr(0).real();
-  MapTwo(call, [=](double x, double dy) { return exp == 0 ? 0 : std::pow(x, exp - 1) * dy * exp; });
+  MapTwo(call, [=](double x, double dy) { return exp == 0 ? 0 : Pow(x, exp - 1) * dy * exp; });
 }
 
 void LeakyRelu(kw::Call call) {

@@ -145,6 +145,13 @@ def test_binary(run, provider, op):
             check(run(op, a, b, provider=provider), oracle(wide(a), wide(b)), epsilons)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_pow_is_one_even_with_a_signalling_nan(run, provider, dtype):
+    nan = (np.array([np.inf], dtype).view(f"u{np.dtype(dtype).itemsize}") + 1).view(dtype)
+    assert run("pow", nan, np.zeros(1, dtype), provider=provider)[0] == 1
+    assert run("pow", np.ones(1, dtype), nan, provider=provider)[0] == 1
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_pow_keeps_its_digits_across_the_range_of_results(run, provider, dtype):
     rng = np.random.default_rng(0)

@@ -143,7 +143,9 @@ V Pow(V a, V b) {
 
   const auto usual = hn::Abs(a) + hn::Abs(b) < (kHasFma ? infinity : zero);
   if (HWY_LIKELY(hn::AllTrue(d, usual))) return power;
-  return PatchLanes(power, hn::Not(usual), a, b, [](T x, T y) { return std::pow(x, y); });
+  // The C library makes an exception of signalling NaNs.
+  return PatchLanes(power, hn::Not(usual), a, b,
+                    [](T x, T y) { return x == 1 || y == 0 ? T{1} : std::pow(x, y); });
 }
 
 // |a| mod |b|, exactly.
