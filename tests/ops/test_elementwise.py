@@ -283,6 +283,13 @@ def test_backward_matches_autograd(run, provider, dtype):
         check(got, gradient(lambda leaf, exp=exp: leaf**exp), 4)
 
 
+def test_a_factor_brings_an_extreme_result_back_into_range(run, provider):
+    x, dy = np.array([[1e20, 1e20, 1e-25], [1e-20, 0, 1e30]], np.float32)
+    check(run("powi_backward", x, dy, provider=provider, exp=3), 3 * wide(x) ** 2 * dy, 4)
+    gate, up = np.array([[1e-45], [1e38]], np.float32)
+    check(run("glu", gate, up, provider=provider, kind="silu"), wide(gate) / 2 * up, 4)
+
+
 def swiglu_oai(gate, up):
     g = np.minimum(gate, 2)
     return g * sigmoid(1.5 * g) * (np.clip(up, -2, 2) + 1)

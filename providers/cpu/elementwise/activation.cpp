@@ -24,27 +24,36 @@ constexpr auto kSigmoid = Costing(0.3, [](auto x) { return Sigmoid(x); });
 
 constexpr auto kSoftplus = Costing(0.5, [](auto x) { return Softplus(x); });
 
-constexpr auto kSilu = Costing(0.3, []<class V>(V x) {
+// The smooth activations are x times a weight from 0 to 1. These give `v` times that weight.
+constexpr auto kSiluWeight = []<class V>(V x, V v) {
   // Below -40, the exponential would be lost beside the one, and slow to compute.
   const V limit = Splat(detail::Format<Lane<V>>::kExpInfinite);
-  const detail::ExpParts<V> parts(hn::Min(hn::Max(hn::Neg(x), Constant<V>(-40)), limit));
-  return x / (Constant<V>(1) + detail::Scale(parts.ExpR(), parts.n));
-});
+  const detail::ExpParts<V> parts(AtMost(AtLeast(hn::Neg(x), Constant<V>(-40)), limit));
+  return v / (Constant<V>(1) + detail::Scale(parts.ExpR(), parts.n));
+};
 
-constexpr auto kGeluQuick = Costing(
-    0.3, []<class V>(V x) { return x / (Constant<V>(1) + QuickExp(x * Constant<V>(-1.702))); });
+constexpr auto kGeluQuickWeight = []<class V>(V x, V v) {
+  return v / (Constant<V>(1) + QuickExp(x * Constant<V>(-1.702)));
+};
 
 // (1 + tanh(u)) / 2 is sigmoid(2u).
-constexpr auto kGeluTanh = Costing(0.35, []<class V>(V x) {
+constexpr auto kGeluTanhWeight = []<class V>(V x, V v) {
   constexpr double kScale = -2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   const V t = x * hn::MulAdd(x * x, Constant<V>(kScale * 0.044715), Constant<V>(kScale));
-  return x / (Constant<V>(1) + QuickExp(t));
-});
+  return v / (Constant<V>(1) + QuickExp(t));
+};
 
-constexpr auto kGeluErf = Costing(0.4, []<class V>(V x) {
+constexpr auto kGeluErfWeight = []<class V>(V x, V v) {
   const V tail = Constant<V>(0.5) * Erfc(hn::Abs(x) * Constant<V>(std::numbers::sqrt2 / 2));
-  return x * hn::IfThenElse(x < Constant<V>(0), tail, Constant<V>(1) - tail);
-});
+  return v * hn::IfThenElse(x < Constant<V>(0), tail, Constant<V>(1) - tail);
+};
+
+template <const auto& kWeight>
+constexpr auto kSmooth = Costing(0.35, [](auto x) { return kWeight(x, x); });
+
+// The gate comes in last, since a large `up` would magnify the underflow of a tiny activation.
+template <const auto& kWeight>
+constexpr auto kGated = Costing(0.35, [](auto gate, auto up) { return gate * kWeight(gate, up); });
 
 // With e = e^-|x|, s (1 - s) is e / (1 + e)^2 on both sides of zero, and nothing cancels.
 constexpr auto kSiluBackward = Costing(0.4, []<class V>(V x, V dy) {
@@ -74,25 +83,21 @@ void Xielu(kw::Call call) {
 
 enum class GluKind { kRelu, kGeluTanh, kSilu, kSwigluOai, kGeluErf, kGeluQuick };
 
-template <const auto& kActivation>
-constexpr auto kGated = Costing(CostOf(kActivation),
-                                [](auto gate, auto up) { return kActivation(gate) * up; });
-
 void Gate(kw::Call call, kw::Tensor gate, kw::Tensor up) {
   const double alpha = call.attr(2).real(), limit = call.attr(3).real();
   const auto swiglu_oai = [=]<class V>(V unlimited, V linear) {
     const V g = AtMost(unlimited, Constant<V>(limit));
     const V clamped = AtMost(AtLeast(linear, Constant<V>(-limit)), Constant<V>(limit));
-    return g / (Constant<V>(1) + QuickExp(g * Constant<V>(-alpha))) * (clamped + Constant<V>(1));
+    return g * ((clamped + Constant<V>(1)) / (Constant<V>(1) + QuickExp(g * Constant<V>(-alpha))));
   };
   const auto map = [&](const auto& op) { Map(call, op, call.output(), gate, up); };
   switch (call.attr(0).choice<GluKind>()) {
-    case GluKind::kRelu: return map(kGated<kRelu>);
-    case GluKind::kGeluTanh: return map(kGated<kGeluTanh>);
-    case GluKind::kSilu: return map(kGated<kSilu>);
+    case GluKind::kRelu: return map([](auto x, auto v) { return kRelu(x) * v; });
+    case GluKind::kGeluTanh: return map(kGated<kGeluTanhWeight>);
+    case GluKind::kSilu: return map(kGated<kSiluWeight>);
     case GluKind::kSwigluOai: return map(Costing(0.4, swiglu_oai));
-    case GluKind::kGeluErf: return map(kGated<kGeluErf>);
-    case GluKind::kGeluQuick: return map(kGated<kGeluQuick>);
+    case GluKind::kGeluErf: return map(kGated<kGeluErfWeight>);
+    case GluKind::kGeluQuick: return map(kGated<kGeluQuickWeight>);
   }
 }
 
@@ -110,8 +115,10 @@ void Glu(kw::Call call) {
 KEYWAY_KERNELS(kw::Kernel<Unary<kRelu>>("relu"), kw::Kernel<Unary<kHardsigmoid>>("hardsigmoid"),
                kw::Kernel<Unary<kHardswish>>("hardswish"), kw::Kernel<Unary<kElu>>("elu"),
                kw::Kernel<Unary<kSigmoid>>("sigmoid"), kw::Kernel<Unary<kSoftplus>>("softplus"),
-               kw::Kernel<Unary<kSilu>>("silu"), kw::Kernel<Unary<kGeluQuick>>("gelu_quick"),
-               kw::Kernel<Unary<kGeluTanh>>("gelu_tanh"), kw::Kernel<Unary<kGeluErf>>("gelu_erf"),
+               kw::Kernel<Unary<kSmooth<kSiluWeight>>>("silu"),
+               kw::Kernel<Unary<kSmooth<kGeluQuickWeight>>>("gelu_quick"),
+               kw::Kernel<Unary<kSmooth<kGeluTanhWeight>>>("gelu_tanh"),
+               kw::Kernel<Unary<kSmooth<kGeluErfWeight>>>("gelu_erf"),
                kw::Kernel<Binary<kSiluBackward>>("silu_backward"),
                kw::Kernel<LeakyRelu>("leaky_relu"), kw::Kernel<Xielu>("xielu"),
                kw::Kernel<Glu>("glu"));
