@@ -84,10 +84,13 @@ struct DeltaNet {
 
   void Step(int64_t b, int64_t t, int64_t h, Array gate_bias, Array gate_scale) {
     const int64_t key_head = h % k.dim(2);
-    const double rate = gate_bias ? Sigmoid(beta(b, t, h)) : beta(b, t, h);
+    const bool gated = gate_bias || gate_scale;
+    const double bias = gate_bias ? double{gate_bias(h)} : 0;
+    const double scale = gate_scale ? double{gate_scale(h)} : -1;
+    const double rate = gated ? Sigmoid(beta(b, t, h)) : beta(b, t, h);
     for (int64_t j = 0; j < size; ++j) {
       const double gate = g.Broadcast({b, t, h, j}, 4);
-      decay[j] = std::exp(gate_bias ? gate_scale(h) * Softplus(gate + gate_bias(h)) : gate);
+      decay[j] = std::exp(gated ? scale * Softplus(gate + bias) : gate);
     }
     for (int64_t i = 0; i < size; ++i) {
       double recalled = 0, sum = 0;

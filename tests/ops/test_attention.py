@@ -99,7 +99,8 @@ def test_gradients_match_autograd(run, provider, name, dtype, cache_dtype):
     leaves = [x.requires_grad_() for x in tensors(qkv)]
     y = attention(*leaves, k_len, *tensors(optionals), **attrs)
     dy = drawer(dtype, seed=2)(*y.shape)
-    for which, want in zip("qkv", torch.autograd.grad(y, leaves, tensors([dy])), strict=True):
+    gradients = torch.autograd.grad((y * tensors([dy])[0]).sum(), leaves)
+    for which, want in zip("qkv", gradients, strict=True):
         op = f"flash_attn_backward_{which}"
         got = run(op, *qkv, dy, k_len, *optionals, provider=provider, **attrs)
         check(got, want.numpy(), dtype, epsilons=32)

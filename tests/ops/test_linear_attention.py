@@ -82,11 +82,16 @@ def test_gated_delta_net(run, provider, dtype, tokens, size, gates):
 
 
 @pytest.mark.parametrize("dtype", NARROW)
-def test_gated_delta_net_with_rows_and_gates(run, provider, dtype):
+@pytest.mark.parametrize("absent", ["", "bias", "scale"])
+def test_gated_delta_net_with_rows_and_gates(run, provider, dtype, absent):
     inputs, _ = delta_operands(dtype, 4, 9)
     draw = drawer(dtype, seed=1)
     table, rows, bias, scale = draw(5, 4, 9, 9), np.array([4, 1]), draw(4), draw(4, high=0)
     q, k, v, g, beta, wide_bias, wide_scale = wide(*inputs, bias, scale)
+    if absent == "bias":
+        bias, wide_bias = None, np.zeros(4)
+    if absent == "scale":
+        scale, wide_scale = None, -np.ones(4)
     g = wide_scale[:, None] * softplus(g + wide_bias[:, None])
     want, states = scan(delta_rule, table[rows], [q, k, v, g, 1 / (1 + np.exp(-beta))])
     y, snapshots = run("gated_delta_net", *inputs, table, rows, bias, scale, provider=provider)
@@ -94,12 +99,10 @@ def test_gated_delta_net_with_rows_and_gates(run, provider, dtype):
     check(snapshots, states[-1][None], dtype)
 
 
-def test_gated_delta_net_errors(run, provider):
+def test_gated_delta_net_row_out_of_range(run, provider):
     inputs, state = delta_operands(np.float32, 1, 4)
     with pytest.raises(KeywayError, match=r"rows\[0\] is 2"):
         run("gated_delta_net", *inputs, state, np.array([2, 0]), provider=provider)
-    with pytest.raises(KeywayError, match="gate_scale"):
-        run("gated_delta_net", *inputs, state, None, np.zeros(4, np.float32), provider=provider)
 
 
 @pytest.mark.parametrize(("tokens", "counts"), [(6, [3, 1]), (2, [0, 1])])

@@ -10,7 +10,7 @@ from sequences import FLOATS, NARROW, check, check_snapshots, drawer, softplus, 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(
     ("channels", "tokens", "taps", "silu"),
-    [(150, 1, 4, True), (20, 4, 2, False), (3, 530, 4, True), (2, 19, 1, False)],
+    [(131, 1, 4, True), (20, 4, 2, False), (3, 530, 4, True), (2, 19, 1, False)],
 )
 def test_causal_conv1d(run, provider, dtype, channels, tokens, taps, silu):
     draw = drawer(dtype)

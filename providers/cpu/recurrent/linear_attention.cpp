@@ -117,7 +117,7 @@ class DeltaRule {
     const float* k = slab.Keys(1, keys.dtype(), keys.at(slab.batch, t, key_head));
     const float* decay = Decay(slab, t);
     float beta = ElementAt<float>(call_.input(4), slab.batch, t, slab.head);
-    if (gate_bias_) beta = hn::GetLane(Sigmoid(Splat(beta)));
+    if (gated()) beta = hn::GetLane(Sigmoid(Splat(beta)));
     const Row v = slab.Values(call_.input(2), t);
 
     Row recalled = 0.0F, y = 0.0F;
@@ -133,15 +133,17 @@ class DeltaRule {
   }
 
  private:
+  bool gated() const { return gate_bias_ || gate_scale_; }
+
   const float* Decay(const Slab<float>& slab, int64_t t) const {
     const kw::Tensor g = call_.input(3);
     float* const decay = slab.KeyRow(2);
     Widen(g.dtype(), g.at(slab.batch, t, slab.head), decay, g.dim(3));
     const float bias = gate_bias_ ? ElementAt<float>(gate_bias_, slab.head) : 0;
-    const float scale = gate_bias_ ? ElementAt<float>(gate_scale_, slab.head) : 0;
+    const float scale = gate_scale_ ? ElementAt<float>(gate_scale_, slab.head) : -1;
     Sweep<float>(g.dim(3), [&](int64_t j, auto part) {
       const Vec<float> gate = Load(decay + j, part);
-      Store(Exp(gate_bias_ ? Splat(scale) * Softplus(gate + Splat(bias)) : gate), decay + j, part);
+      Store(Exp(gated() ? Splat(scale) * Softplus(gate + Splat(bias)) : gate), decay + j, part);
     });
     if (g.dim(3) == 1) Fill(decay, slab.keys, decay[0]);
     return decay;
