@@ -19,6 +19,8 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
+# With this type, a relative prefix counts from where cmake was run.
+set(CMAKE_PREFIX_PATH "" CACHE PATH "Keyway's build folder or install prefix")
 find_package(Keyway 1 REQUIRED)
 
 # Builds {name}.so, and adds a test that verifies it against the reference.

@@ -54,9 +54,9 @@ Result<std::vector<fs::path>> ListContractFiles(const fs::path& path) {
 }
 
 struct ContractFiles::State {
-  void Report(const fs::path& path, int line, std::string message) {
-    unreadable.push_back(
-        {{Level::kSchema, Finding::Kind::kError, "", std::move(message)}, path.string(), line});
+  void Report(const fs::path& path, int line, std::string message,
+              Finding::Kind kind = Finding::Kind::kError) {
+    unreadable.push_back({{Level::kSchema, kind, "", std::move(message)}, path.string(), line});
   }
 
   void AddFile(const fs::path& path) {
@@ -71,6 +71,9 @@ struct ContractFiles::State {
     file.path = path.string();
     const Result<std::string> bytes = file.text.Parse(mapped->bytes);
     if (!bytes) return Report(path, file.text.error_line(), bytes.error().message);
+    if (bytes->empty()) {
+      Report(path, 0, "it holds no contracts; fill it in or remove it", Finding::Kind::kWarning);
+    }
     file.contracts.ParseFromString(*bytes);
     if (file.contracts.has_provider() && merged.has_provider()) {
       Report(path, file.text.LineOf("provider"),

@@ -15,7 +15,7 @@ X = np.array([[-2, -0.5, 0, 3], [np.nan, np.inf, -np.inf, 1e-40]], np.float32)
 def test_a_new_relu_pack_works(request, shell, build_project, prefix, language):
     keyway = request.getfixturevalue("keyway" if prefix == "build_dir" else "installed_keyway")
     keyway("new", "my-pack", "--op", "relu", "--lang", language)
-    built = build_project("my-pack", request.getfixturevalue(prefix))
+    built = build_project("my-pack", os.path.relpath(request.getfixturevalue(prefix)))
     assert "my-pack_pack.verify" in shell("ctest", "--test-dir", built, "--no-tests=error").stdout
     exported = shell("nm", "-D", "--defined-only", built / "my-pack.so").stdout
     assert exported.split()[2:] == ["kw_provider_entry"]

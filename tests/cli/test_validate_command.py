@@ -147,6 +147,12 @@ def test_embed_refuses_bad_contracts_and_keeps_the_old_output(keyway):
     assert Path("a.textproto").read_text() == CLEAN
 
 
+def test_an_empty_file_is_noticed(keyway):
+    file = write("a.textproto", text="# Nothing yet.\n")
+    assert "warning [schema]: it holds no contracts" in keyway("validate", file).stdout
+    assert "names no provider" in keyway.error("embed", file, "-o", "a.c")
+
+
 def test_a_providers_entry_points_must_resolve(keyway, build_project, source_dir):
     shutil.copytree(source_dir / "examples" / "mat4", "mat4")
     source = Path("mat4/mat4.c")

@@ -1,5 +1,6 @@
 // keyway embed: contracts as a C file, to be compiled into a provider.
 #include "cli/command.h"
+#include "core/text.h"
 #include "loader/registry.h"
 #include "text/c_source.h"
 #include "text/contract_files.h"
@@ -15,7 +16,13 @@ Result<Exit> Embed(const Arguments& arguments) {
     return UsageError(
         fmt::format("{}: is named as contracts are; give -o a C file", output.string()));
   }
-  const std::string bytes = KW_TRY(host::ContractFiles(paths).Serialize(host::BundledCatalogue()));
+  host::Catalogue catalogue = host::BundledCatalogue();
+  const std::string bytes = KW_TRY(host::ContractFiles(paths).Serialize(catalogue));
+  if (KW_TRY(Lower(bytes, catalogue)).name.empty()) {
+    return Fail(KW_BAD_DATA,
+                R"({}: names no provider; add `provider {{ name: "..." version: "1.0" }}`)",
+                host::Join(words));
+  }
   KW_TRY(host::ReplaceFile(output, host::NoteSource(bytes)));
   return Exit::kSuccess;
 }
