@@ -120,7 +120,10 @@ class ExpScratch {
 template <class S, class T = Compute<S>>
 class Exponentials : public Normalizers<T> {
  public:
-  Exponentials(Rows<const S> x, Rows<T> kept) : x_(x), kept_(kept) { Exponentiate(x, kept, *this); }
+  Exponentials(Rows<const S> x, Rows<T> kept) : x_(x), kept_(kept) {
+    if (x.length <= kShort) kept_ = {short_rows_, kShort, x.count, x.length};
+    Exponentiate(x, kept_, *this);
+  }
 
   // y[i] = finish(e^(x[i] - max), i, part) along one row.
   template <class Finish>
@@ -145,6 +148,10 @@ class Exponentials : public Normalizers<T> {
   }
 
  private:
+  static constexpr int64_t kShort = kBatchElements / kBatchRows;
+
+  // Packed together, short rows would share vectors, and each load would wait for the last store.
+  alignas(64) T short_rows_[kBatchElements];
   Rows<const S> x_;
   Rows<T> kept_;
 };
