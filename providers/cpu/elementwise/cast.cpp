@@ -77,7 +77,8 @@ auto Read(const S* from) {
   if constexpr (std::is_same_v<S, F8>) {
     return DecodeF8(reinterpret_cast<const uint8_t*>(from));
   } else if constexpr (std::is_same_v<S, Bool>) {
-    return hn::Min(Read(reinterpret_cast<const uint8_t*>(from)), Splat(1));
+    const auto bytes = hn::LoadU(kStepOf<uint8_t>, reinterpret_cast<const uint8_t*>(from));
+    return hn::Min(hn::PromoteTo(Tag<int32_t>(), bytes), Splat(1));
   } else if constexpr (std::is_same_v<S, uint32_t>) {
     return Each(Promote<uint64_t>(Load(from)),
                 [](auto v) { return hn::BitCast(Tag<int64_t>(), v); });
@@ -126,8 +127,11 @@ V Saturate(V v) {
   using Limits = std::numeric_limits<To>;
   const V number = hn::IfThenElseZero(v == v, v);
   // Highway's conversion saturates by itself at the limits of the lane.
-  if (std::is_signed_v<To> && sizeof(To) == sizeof(Lane<V>)) return number;
-  return hn::Min(hn::Max(number, Constant<V>(Limits::min())), Constant<V>(Limits::max()));
+  if constexpr (std::is_signed_v<To> && sizeof(To) == sizeof(Lane<V>)) {
+    return number;
+  } else {
+    return hn::Min(hn::Max(number, Constant<V>(Limits::min())), Constant<V>(Limits::max()));
+  }
 }
 template <class To>
 Ints ToIntegers(Ints v) {
