@@ -10,7 +10,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 # The width is prime, so an offset that wraps at a power of two lands on another value.
-ROWS, WIDTH = 32800, 65521
+ROWS, WIDTH = 32832, 65521
 assert ROWS * WIDTH > 2**31
 
 
