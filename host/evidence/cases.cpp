@@ -10,6 +10,7 @@
 #include "evidence/inputs.h"
 #include "evidence/resize.h"
 #include "evidence/sketch.h"
+#include "keyway/cpp/scalar.hpp"
 
 namespace keyway::host {
 namespace {
@@ -29,6 +30,23 @@ constexpr double kDeep = 6e7;        // Only a sample of its results is checked.
 constexpr double kQuickSet = 1.6e7;  // One 256^3 matmul.
 constexpr double kUtmost = 2e9;      // For a kernel that admits nothing smaller.
 
+// Whether a contract with many keys has an earlier one that differs from this kernel's only in
+// optional inputs and in the dtypes of indices.
+bool IsMinorKey(const Kernel& kernel) {
+  constexpr size_t kManyKeys = 16;
+  const Claim& claim = *kernel.claim;
+  const auto essence = [&](const Claim::Link& link) {
+    OperandDTypes dtypes = link.dtypes;
+    for (size_t i = 0; i < claim.op->inputs.size(); ++i) {
+      const Input& input = claim.op->inputs[i];
+      if (input.optional || (input.values.min && !kw::IsFloat(dtypes[i]))) dtypes[i] = KW_NONE;
+    }
+    return dtypes;
+  };
+  return claim.links.size() > kManyKeys &&
+         &*std::ranges::find(claim.links, essence(*kernel.link), essence) != kernel.link;
+}
+
 struct Drawn {
   Sketch sketch;
   Call call;
@@ -43,21 +61,24 @@ class Generator {
         hints_(claim_),
         random_(std::stoull(Hash({Format(key_, dtypes)}), nullptr, 16)) {}
 
-  std::vector<Case> Generate(Depth depth) && {
+  std::vector<Case> Generate(Depth depth, bool abridged) && {
     budget_ = kQuickSet;
-    AddSmall(24);
-    for (const std::string& example : key_.op->examples) Add(Admitted(example));
-    Add(Plain(0));
-    Add(Plain(random_.Between(4, 6)));
-    AddEmpty(4);
-    AddLarge(&Generator::Long);
-    AddLarge(&Generator::Bulky);
+    AddSmall(abridged ? 9 : 24);
+    const auto kept = [&] { return !abridged || random_.Chance(0.25); };
+    for (const std::string& example : key_.op->examples) {
+      if (kept()) Add(Admitted(example));
+    }
+    if (kept()) Add(Plain(0));
+    if (kept()) Add(Plain(random_.Between(4, 6)));
+    if (kept()) AddEmpty(4);
+    if (kept()) AddLarge(&Generator::Long);
+    if (kept()) AddLarge(&Generator::Bulky);
     if (cases_.empty()) AddWorkloads();
     if (depth == Depth::kQuick) return std::move(cases_);
 
     // A contract gets about the same effort however many keys it fans out to. Each has its own
     // seed, so together they cover as much as one key with all the cases would.
-    const int rounds = 16 / static_cast<int>(std::min<size_t>(claim_.links.size(), 16));
+    const int rounds = static_cast<int>(12 / claim_.links.size());
     budget_ = (1 + rounds) * kQuickSet;
     for (int round = 0; round < rounds; ++round) {
       AddSmall(12);
@@ -280,7 +301,7 @@ class Generator {
 }  // namespace
 
 std::vector<Case> GenerateCases(const Kernel& kernel, Depth depth, const DTypes& dtypes) {
-  return Generator(kernel, dtypes).Generate(depth);
+  return Generator(kernel, dtypes).Generate(depth, depth == Depth::kFull && IsMinorKey(kernel));
 }
 
 std::optional<Call> CallAtKey(std::string_view text, const Key& key, const DTypes& dtypes) {

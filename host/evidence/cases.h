@@ -8,7 +8,8 @@
 
 namespace keyway::host {
 
-// The gate runs the quick set. The full set starts with it.
+// The gate runs the quick set. The full set starts with it, except that a contract with many keys
+// shares it out among those that differ only in optional inputs and indices.
 enum class Depth : bool { kQuick, kFull };
 
 // Always the same for one kernel. Empty if no call was found that its contract admits.

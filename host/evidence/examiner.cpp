@@ -131,6 +131,7 @@ Result<std::vector<Outcome>> Examiner::Try(const Kernel& kernel, std::span<const
 
 Result<std::vector<Outcome>> Examiner::Time(std::span<const Kernel* const> kernels,
                                             const Call& call, double seconds) {
+  if (kernels.empty()) return std::vector<Outcome>();
   KW_TRY(Start());
   if (in_process()) return TimeKernels(kernels, call, seconds, services_);
   v1::HelperJob job = JobFor(kernels);

@@ -98,12 +98,19 @@ bool SameAttributes(const Call& a, const Call& b) {
 std::optional<kw_tensor> Reshaped(const kw_tensor& tensor, kw_dtype dtype, Ints shape) {
   Result<kw_tensor> reshaped = MakeTensor(dtype, shape);
   if (!reshaped) return std::nullopt;
-  if (!IsContiguous(tensor) && !MayOverlapItself(tensor)) {
-    Dims order;
-    for (int axis = 0; axis < tensor.rank; ++axis) order.push_back(axis);
-    std::ranges::stable_sort(order, std::greater(),
-                             [&](int64_t axis) { return std::abs(tensor.strides[axis]); });
-    SetDenseStrides(*reshaped, order);
+  if (IsContiguous(tensor)) return *reshaped;
+  std::vector<int> inner_first;
+  for (int axis = tensor.rank - 1; axis >= 0; --axis) inner_first.push_back(axis);
+  std::ranges::stable_sort(inner_first, {},
+                           [&](int axis) { return std::abs(tensor.strides[axis]); });
+  int64_t was = KW_BLOCK_BYTES(tensor.dtype), now = KW_BLOCK_BYTES(dtype);
+  for (const int axis : inner_first) {
+    const int64_t stride = tensor.strides[axis];
+    if (std::abs(stride) > was && Steps(tensor, axis) > 1) now *= 2;
+    reshaped->strides[axis] = stride == 0 ? 0 : stride < 0 ? -now : now;
+    if (stride == 0) continue;
+    was = std::max(was, std::abs(stride) * Steps(tensor, axis));
+    now *= std::max<int64_t>(Steps(*reshaped, axis), 1);
   }
   return *reshaped;
 }

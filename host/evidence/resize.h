@@ -24,7 +24,8 @@ bool HasResult(const Call& call);
 
 bool SameAttributes(const Call& a, const Call& b);
 
-// A dense tensor of the same rank as `tensor`, whose axes lie in memory in the same order.
+// A tensor of the same rank as `tensor` that lies in memory in the same way: its axes are in the
+// same order and direction, and have gaps where those of `tensor` do.
 std::optional<kw_tensor> Reshaped(const kw_tensor& tensor, kw_dtype dtype, Ints shape);
 
 // The call that a request makes at `key`, with contiguous outputs. It sets `to` if the key needs
@@ -47,7 +48,7 @@ struct AxisGroup {
 // Outermost first. Groups overlap, and the op's rules may allow only some of them to change.
 std::vector<AxisGroup> AxisGroups(const Call& call);
 
-// The call with those axes at another length. Inputs become dense, and keep their order in memory.
+// The call with those axes at another length. Inputs keep their kind of layout.
 std::optional<Call> Resized(const Call& call, const AxisGroup& group, int64_t length,
                             const DTypes& dtypes);
 

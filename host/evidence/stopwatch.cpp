@@ -12,10 +12,6 @@
 namespace keyway::host {
 namespace {
 
-double Now() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
-
 // A call whose operands have memory.
 struct Operation {
   static Result<Operation> Make(const Call& call, const Claim& claim) {
@@ -113,6 +109,10 @@ Outcome NotTimed(const Error& error) {
 }
 
 }  // namespace
+
+double Now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
 
 std::vector<Outcome> TimeKernels(std::span<const Kernel* const> kernels, const Call& call,
                                  double seconds, const Services& services) {

@@ -10,6 +10,9 @@
 
 namespace keyway::host {
 
+// Seconds on a steady clock.
+double Now();
+
 // The best time of each kernel for the call, with the copies that its layouts need. The kernels
 // take turns for about `seconds`, so that a busy machine slows them alike.
 std::vector<Outcome> TimeKernels(std::span<const Kernel* const> kernels, const Call& call,

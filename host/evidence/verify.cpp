@@ -12,6 +12,16 @@ Conformance OrUnverified(const Result<Conformance>& result) {
   return result ? *result : Conformance{{State::kUnverified, result.error().message}};
 }
 
+// A minor key's full set is smaller than its quick one, and must not clear it of what that found.
+Result<Conformance> ExamineFully(const Kernel& kernel, Evidence& evidence, Examiner& examiner) {
+  Result<Conformance> full = Examine(kernel, Depth::kFull, examiner);
+  if (!full || full->verdict.state == State::kFailed ||
+      evidence.Known(kernel).state != State::kFailed)
+    return full;
+  const Conformance quick = KW_TRY(Examine(kernel, Depth::kQuick, examiner));
+  return quick.verdict.state == State::kFailed ? quick : *full;
+}
+
 }  // namespace
 
 std::vector<Verified> Verify(std::span<const Kernel* const> kernels, Evidence& evidence,
@@ -31,7 +41,7 @@ std::vector<Verified> Verify(std::span<const Kernel* const> kernels, Evidence& e
   auto work = [&] {
     Examiner examiner(evidence.settings(), evidence.registry(), services);
     while (const std::optional<size_t> i = take()) {
-      const Result<Conformance> result = Examine(*kernels[*i], Depth::kFull, examiner);
+      const Result<Conformance> result = ExamineFully(*kernels[*i], evidence, examiner);
       if (!result && result.error().code == KW_CANCELLED) break;
       results[*i] = {kernels[*i], OrUnverified(result)};
       if (result) evidence.store().Put(*kernels[*i], result->verdict, Depth::kFull);

@@ -1,0 +1,17 @@
+// Benchmarks as one self-contained HTML page, with a roofline plot for each kernel class.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "evidence/bench.h"
+
+namespace keyway::host {
+
+// "1.25 ms"
+std::string FormatSeconds(double seconds);
+
+std::string HtmlReport(std::span<const Benchmark> benchmarks, Roofline& roofline,
+                       const DTypes& dtypes, int threads);
+
+}  // namespace keyway::host

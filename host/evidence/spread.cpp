@@ -1,0 +1,99 @@
+#include "evidence/spread.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "evidence/cases.h"
+#include "evidence/inputs.h"
+#include "evidence/random.h"
+#include "evidence/resize.h"
+#include "evidence/sketch.h"
+
+namespace keyway::host {
+namespace {
+
+// Beyond these, times grow in proportion and the winner seldom changes.
+constexpr double kMostEffort = 6e8;
+constexpr int64_t kMostElements = int64_t{1} << 23;
+
+// Groups that share no axis, and that the op lets change.
+std::vector<AxisGroup> FreeGroups(const Call& call, const DTypes& dtypes) {
+  std::vector<AxisGroup> free;
+  std::vector<AxisGroup::Place> taken;
+  for (const AxisGroup& group : AxisGroups(call)) {
+    if (std::ranges::find_first_of(group.places, taken) != group.places.end()) continue;
+    if (!Resized(call, group, 2 * group.length, dtypes)) continue;
+    free.push_back(group);
+    taken.insert(taken.end(), group.places.begin(), group.places.end());
+  }
+  return free;
+}
+
+int64_t SomeLength(int64_t usual, Random& random) {
+  const double most = std::max(4 * static_cast<double>(usual), 256.0);
+  const auto length = static_cast<int64_t>(std::exp2(random.Uniform(-1, std::log2(most))) + 0.5);
+  // Real lengths are mostly round.
+  const int64_t unit = length >= 16 && random.Chance(0.6) ? (length >= 256 ? 64 : 16) : 1;
+  return length / unit * unit;
+}
+
+// Contiguous, but for some inputs whose last two axes are swapped.
+Call Relaid(Call call, Random& random) {
+  for (kw_tensor& x : call.inputs) {
+    if (!Present(x)) continue;
+    SetContiguousStrides(x);
+    if (x.rank < 2 || KW_BLOCK_LENGTH(x.dtype) > 1 || !random.Chance(0.25)) continue;
+    Dims order;
+    for (int axis = 0; axis < x.rank; ++axis) order.push_back(axis);
+    std::swap(order[x.rank - 2], order[x.rank - 1]);
+    SetDenseStrides(x, order);
+  }
+  if (random.Chance(0.8)) call.constants = 0;
+  return call;
+}
+
+}  // namespace
+
+std::vector<Call> WorkloadsAt(const Key& key, const DTypes& dtypes) {
+  std::vector<Call> calls;
+  for (const Workload& workload : key.op->workloads) {
+    if (std::optional<Call> call = CallAtKey(workload.call, key, dtypes))
+      calls.push_back(*std::move(call));
+  }
+  const Claim anything{key.op};
+  for (uint64_t seed = 0; calls.empty() && seed < 100; ++seed) {
+    Sketch sketch{seed, 1, 64, {}};
+    const std::optional<Call> call = Draw(sketch, key, anything, Hints(anything), dtypes);
+    if (call && HasResult(*call) && CanFill(*call)) calls.push_back(*call);
+  }
+  return calls;
+}
+
+std::vector<Call> Spread(std::span<const Call> workloads, const DTypes& dtypes) {
+  std::vector<std::vector<AxisGroup>> groups;
+  size_t lengths = 0;
+  for (const Call& workload : workloads) {
+    lengths = std::max(lengths, groups.emplace_back(FreeGroups(workload, dtypes)).size());
+  }
+  // Ops whose work outgrows their operands have the most ways to go wrong.
+  const bool blocked = std::ranges::any_of(workloads, [](const Call& call) {
+    return Effort(call) > 24 * static_cast<double>(Elements(call));
+  });
+  const size_t wanted = std::min<size_t>(lengths, 3) * (blocked ? 600 : 60);
+
+  Random random(0);
+  std::vector<Call> calls;
+  for (size_t tries = 0; calls.size() < wanted && tries < 8 * wanted; ++tries) {
+    const size_t from = tries % workloads.size();
+    Call call = workloads[from];
+    for (const AxisGroup& group : groups[from]) {
+      if (auto resized = Resized(call, group, SomeLength(group.length, random), dtypes))
+        call = *std::move(resized);
+    }
+    if (Effort(call) > kMostEffort || Elements(call) > kMostElements || !CanFill(call)) continue;
+    calls.push_back(random.Chance(0.25) ? std::move(call) : Relaid(std::move(call), random));
+  }
+  return calls;
+}
+
+}  // namespace keyway::host
