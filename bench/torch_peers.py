@@ -61,6 +61,22 @@ def cross_entropy_backward(
     return gradient(lambda x: nn.cross_entropy(x, targets, **attrs), [logits], dloss)
 
 
+def attention(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Tensor:
+    return nn.scaled_dot_product_attention(
+        q, k, v, is_causal=causal, enable_gqa=q.shape[1] != k.shape[1]
+    )
+
+
+def rope(out: Tensor, x: Tensor, cos: Tensor, sin: Tensor) -> Timed:
+    low, high = x.chunk(2, -1)
+    return lambda: torch.addcmul(x * cos, torch.cat([-high, low], -1), sin, out=out)
+
+
+def causal_conv1d(out: Tensor, *operands: Tensor, silu: bool = False) -> Timed:
+    convolve = partial(nn.conv1d, *operands, groups=len(operands[1]))
+    return (lambda: nn.silu(convolve(), inplace=True)) if silu else convolve
+
+
 PEERS: dict[str, Peer] = {
     "add": direct(torch.add),
     "mul": direct(torch.mul),
@@ -96,6 +112,9 @@ PEERS: dict[str, Peer] = {
         nn.cross_entropy, *operands, **attrs
     ),
     "softmax_cross_entropy_backward": cross_entropy_backward,
+    "flash_attn": lambda out, *qkv, **attrs: partial(attention, *qkv, **attrs),
+    "rope": rope,
+    "causal_conv1d": causal_conv1d,
     "argsort": lambda out, x, descending=False: partial(
         torch.argsort, x, stable=True, descending=descending
     ),

@@ -4,8 +4,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from host import KeywayError
 from sequences import FLOATS, NARROW, check, drawer, wide
+
+from host import KeywayError
 
 
 def attention(q, k, v, k_len=None, mask=None, alibi=None, sinks=None, **attrs):

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from host import KeywayError
 from sequences import NARROW, check, check_snapshots, drawer, softplus, wide
+
+from host import KeywayError
 
 
 def outer(a, b):

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from host import KeywayError
 from sequences import FLOATS, NARROW, check, drawer, wide
+
+from host import KeywayError
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

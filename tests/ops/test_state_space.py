@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from host import KeywayError
 from sequences import FLOATS, NARROW, check, check_snapshots, drawer, softplus, wide
+
+from host import KeywayError
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -4,7 +4,7 @@
 #include "common/registry.h"
 #include "cpu/attention/online_softmax.h"
 #include "cpu/simd/convert.h"
-#include "cpu/simd/vec.h"
+#include "cpu/simd/run.h"
 
 namespace keyway::cpu::attention {
 namespace {
@@ -69,7 +69,8 @@ class Forward {
     const Running<T> running(running_[worker], block.rows.size(), problem_.value_size);
     tiles.LoadBlock(block);
     running.Attend(tiles, tiles.keys_seen());
-    return Write(block, running);
+    Write(block, running);
+    return AllFinite(running.sums, running.rows * running.value_size);
   }
 
   void SplitKeys(kw::Call call) const {
@@ -104,22 +105,13 @@ class Forward {
     call.ForRanges(p.groups, p.Grain(p.rows, 4 * most_shares_), merge);
   }
 
-  // Returns whether the results are all finite.
-  bool Write(const Block& block, const Running<T>& running) const {
-    Vec<T> zero_if_finite = Splat<T>(0);
+  void Write(const Block& block, const Running<T>& running) const {
     problem_.ForEachRow(block, [&](int64_t r, int64_t head, int64_t query) {
-      T* const sum = running.sum(r);
       T* const y = y_.at<T>(block.group.batch, head, query);
-      T* const to = y_.dtype() == kDType<T> ? y : sum;
-      const Vec<T> normalizer = Splat(running.normalizer(r));
-      Sweep<T>(running.value_size, [&](int64_t d, auto part) KEYWAY_INLINE {
-        const Vec<T> result = Load(sum + d, part) * normalizer;
-        zero_if_finite |= result - result;
-        Store(result, to + d, part);
-      });
-      if (to != y) Narrow(sum, y_.dtype(), y, running.value_size);
+      T* const to = y_.dtype() == kDType<T> ? y : running.sum(r);
+      ScaleRun(running.sum(r), running.normalizer(r), to, running.value_size);
+      if (to != y) Narrow(to, y_.dtype(), y, running.value_size);
     });
-    return !AnyNan(zero_if_finite);
   }
 
   Problem problem_;

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "cpu/simd/math.h"
+#include "cpu/simd/run.h"
 
 namespace keyway::cpu::attention {
 
@@ -70,9 +71,7 @@ void Running<T>::Exponentiate(const Tiles<T>& tiles, const Strip& strip) const {
       added += weight;
     }
     total[first + r] = total[first + r] * shrink[r] + SumOf(added);
-    Sweep<T>(value_size, [to = sum(first + r), factor = Splat(shrink[r])](int64_t d, auto part) {
-      Store(Load(to + d, part) * factor, to + d, part);
-    });
+    ScaleRun(sum(first + r), shrink[r], value_size);
   }
 }
 

@@ -8,6 +8,7 @@
 #include "cpu/simd/convert.h"
 #include "cpu/simd/math.h"
 #include "cpu/simd/prefetch.h"
+#include "cpu/simd/run.h"
 #include "keyway/cpp/scalar.hpp"
 
 namespace keyway::cpu::attention {
@@ -23,11 +24,6 @@ Span Unmasked(const T* mask, Span keys) {
   while (keys.size() >= kLanes<T> && all_hidden(keys.end - kLanes<T>)) keys.end -= kLanes<T>;
   while (!keys.empty() && mask[keys.end - 1] == -kInfinity<T>) --keys.end;
   return keys;
-}
-
-template <class T>
-HWY_INLINE void Hide(T* scores, int64_t count) {
-  Sweep<T>(count, [=](int64_t j, auto part) { Store(Splat(-kInfinity<T>), scores + j, part); });
 }
 
 template <class T>
@@ -77,9 +73,7 @@ void Tiles<T>::LoadBlock(const Block& block) {
     T* const to = queries + r * p.key_size;
     const T* const from = Widened(p.q.dtype(), p.q.at(batch, head, query),
                                   KW_BLOCK_BYTES(p.q.dtype()), to, p.key_size);
-    Sweep<T>(p.key_size, [=, scale = Splat<T>(p.scale)](int64_t d, auto part) {
-      Store(Load(from + d, part) * scale, to + d, part);
-    });
+    ScaleRun(from, static_cast<T>(p.scale), to, p.key_size);
 
     Row<T>& row = rows_[r];
     row.keys = p.KeysSeenBy(block.group, query);
@@ -178,12 +172,12 @@ Strip Tiles<T>::Score(Span rows) {
   const bool adjusts = p.softcap != 0 || p.alibi || p.mask;
   for (int64_t r = 0; r < rows.size(); ++r) {
     if (seen[r].empty()) {
-      Hide(scores(r), padded);
+      SetAll(scores(r), padded, -kInfinity<T>);
       continue;
     }
     const int64_t before = seen[r].begin - first, through = seen[r].end - first;
-    Hide(scores(r), before);
-    Hide(scores(r) + through, padded - through);
+    SetAll(scores(r), before, -kInfinity<T>);
+    SetAll(scores(r) + through, padded - through, -kInfinity<T>);
     if (adjusts) {
       Adjust(rows_[rows.begin + r], seen[r], masks[r], scores(r) + before, cap_slopes(r) + before);
     }

@@ -6,6 +6,7 @@
 #include "common/registry.h"
 #include "cpu/recurrent/slab.h"
 #include "cpu/simd/math.h"
+#include "cpu/simd/run.h"
 
 namespace keyway::cpu::recurrent {
 namespace {
@@ -145,7 +146,7 @@ class DeltaRule {
       const Vec<float> gate = Load(decay + j, part);
       Store(Exp(gated() ? Splat(scale) * Softplus(gate + Splat(bias)) : gate), decay + j, part);
     });
-    if (g.dim(3) == 1) Fill(decay, slab.keys, decay[0]);
+    if (g.dim(3) == 1) SetAll(decay, slab.keys, decay[0]);
     return decay;
   }
 

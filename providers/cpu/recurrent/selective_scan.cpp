@@ -7,6 +7,7 @@
 #include "common/registry.h"
 #include "cpu/recurrent/slab.h"
 #include "cpu/simd/math.h"
+#include "cpu/simd/run.h"
 
 namespace keyway::cpu::recurrent {
 namespace {
@@ -72,7 +73,7 @@ struct Mamba {
     }
     for (int64_t head = channel / head_size, lane = 0; lane < slab.width; ++head) {
       const int64_t end = std::min((head + 1) * head_size - channel, slab.width);
-      Fill(lanes + lane, end - lane, static_cast<T>(kw::Load(dtype, heads + head * stride)));
+      SetAll(lanes + lane, end - lane, static_cast<T>(kw::Load(dtype, heads + head * stride)));
       lane = end;
     }
     return Lanes<T>(lanes);

@@ -193,11 +193,6 @@ T ElementAt(kw::Tensor tensor, Index... index) {
   return static_cast<T>(kw::Load(tensor.dtype(), tensor.at(index...)));
 }
 
-template <class T>
-void Fill(T* to, int64_t count, T value) {
-  Sweep<T>(count, [=](int64_t i, auto part) { Store(Splat(value), to + i, part); });
-}
-
 // Which state a sequence starts from: its own, unless there are `rows` to pick one.
 inline int64_t StateRow(kw::Tensor rows, int64_t batch) {
   return rows ? kw::LoadInteger(rows.dtype(), rows.at(batch)) : batch;

@@ -12,6 +12,7 @@
 #include "cpu/simd/loop.h"
 #include "cpu/simd/math.h"
 #include "cpu/simd/prefetch.h"
+#include "cpu/simd/run.h"
 
 namespace keyway::cpu {
 namespace {
@@ -37,22 +38,6 @@ struct Scratch {
   // The state is [N, P].
   kw::PerWorker<T> state, x, y, b, c, gemm;
 };
-
-template <class T>
-HWY_INLINE void Scale(T* row, int64_t count, T factor) {
-  Sweep<T>(count, [=](int64_t i, auto part) {
-    Store(Load(row + i, part) * Splat(factor), row + i, part);
-  });
-}
-
-template <class T>
-bool AllFinite(const T* values, int64_t count) {
-  Vec<T> zero_if_finite = Splat<T>(0);
-  Sweep<T>(count, [&](int64_t i, auto part) KEYWAY_INLINE {
-    zero_if_finite |= Load(values + i, part) - Load(values + i, part);
-  });
-  return !AnyNan(zero_if_finite);
-}
 
 // One head of one sequence.
 template <class T>
@@ -104,7 +89,7 @@ class Head {
       Store(Exp(Load(steps + t, part) * Splat(rate)), decays + t, part);
     });
     WidenMatrix(count, channels, From(call_.input(0), first), x, channels);
-    for (int64_t t = 0; t < count; ++t) Scale(x + t * channels, channels, steps[t]);
+    for (int64_t t = 0; t < count; ++t) ScaleRun(x + t * channels, steps[t], channels);
     if (count > 1 && !AllFinite(x, count * channels)) return false;
     WidenMatrix(count, keys, From(call_.input(3), first), scratch_.b[worker_], keys);
     WidenMatrix(count, keys, From(call_.input(4), first), scratch_.c[worker_], keys);
@@ -133,15 +118,15 @@ class Head {
       }
       from_start *= decays[t];
       if (from_start < kNegligible) from_start = 0;
-      Scale(y + t * channels, channels, from_start);
+      ScaleRun(y + t * channels, from_start, channels);
       PrefetchToken(first + count + t);
     }
     Gemm({.m = count, .n = channels, .k = count, .a = mixes, .b = xs, .c = ys, .accumulate = true},
          gemm);
     NarrowMatrix(count, channels, y, channels, From(call_.output(), first));
 
-    for (int64_t s = 0; s < count; ++s) Scale(x + s * channels, channels, w[s]);
-    Scale(state, keys * channels, from_start);
+    for (int64_t s = 0; s < count; ++s) ScaleRun(x + s * channels, w[s], channels);
+    ScaleRun(state, from_start, keys * channels);
     Gemm({.m = keys,
           .n = channels,
           .k = count,
