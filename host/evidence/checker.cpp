@@ -134,6 +134,9 @@ Result<Checker::Fault> Checker::CheckBatch(const Kernel& kernel, Case test, cons
   const bool rows = test.call.inputs.size() > 0 && test.call.inputs[0].rank > 1;
   if (!rows || test.call.inputs[0].dims[0] < 2) return Fault();
   const int64_t position = Random(test.seed).Between(0, test.call.inputs[0].dims[0] - 1);
+  // A group may take in another axis of the same length, so one that gives the same bits settles
+  // it.
+  Fault fault;
   for (const AxisGroup& group : AxisGroups(test.call)) {
     if (group.places[0] != AxisGroup::Place{0, 0}) continue;
     const auto part = Part::Of(test.call, group, {position}, registry_.dtypes());
@@ -144,16 +147,17 @@ Result<Checker::Fault> Checker::CheckBatch(const Kernel& kernel, Case test, cons
     const Operands own_inputs = KW_TRY(part->Inputs(inputs)),
                    among = KW_TRY(part->Outputs(outputs));
     const Result<Operands> by_itself = rig_.Run(kernel, alone, own_inputs);
-    const Fault difference = by_itself ? Difference(*test.call.op, among, *by_itself) : Fault();
-    if (!difference) continue;
+    if (!by_itself) continue;
+    const Fault difference = Difference(*test.call.op, among, *by_itself);
+    if (!difference) return Fault();
     // With these attributes the first axis may be no batch, as in a cumsum along it.
     const Result<Expected> expected = Ask(alone.call, own_inputs);
     if (!expected || Judge(alone.call, claim, test.fill, own_inputs, *expected, among)) continue;
-    return Fault(fmt::format(
+    fault = Fault(fmt::format(
         "claims to be batch-invariant, but for index {} in the batch and then alone, {}", position,
         *difference));
   }
-  return Fault();
+  return fault;
 }
 
 }  // namespace keyway::host
