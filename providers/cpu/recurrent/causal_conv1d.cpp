@@ -96,6 +96,15 @@ class Convolution {
     return sum;
   }
 
+  // The same for a vector of neighbouring runs of four, as in decoding one token.
+  static Vec<T> DotsOfFour(const T* a, const T* b) {
+    const auto terms = [=](int64_t i) { return Load(a + i * kLanes<T>) * Load(b + i * kLanes<T>); };
+    const auto add_pairs = [](Vec<T> low, Vec<T> high) {
+      return hn::ConcatEven(Tag<T>(), high, low) + hn::ConcatOdd(Tag<T>(), high, low);
+    };
+    return add_pairs(add_pairs(terms(0), terms(1)), add_pairs(terms(2), terms(3)));
+  }
+
   void AcrossChannels(int64_t b, int64_t first, int64_t count, int worker) const {
     const int64_t taps = taps_, width = x_.dim(2);
     const T* const x = Rows(MatrixOf(x_, b, first), count, width, inputs_[worker]);
@@ -104,8 +113,11 @@ class Convolution {
     alignas(64) T biases[kChannels] = {}, sums[kChannels];
     if (bias_) Widen(bias_.dtype(), bias_.at(first), biases, count);
     for (int64_t t = 0; t < y_.dim(2); ++t) {
-      for (int64_t c = 0; c < count; ++c)
-        sums[c] = biases[c] + Dot(w + c * taps, x + c * width + t, taps);
+      int64_t c = 0;
+      for (; taps == 4 && width == 4 && c + kLanes<T> <= count; c += kLanes<T>) {
+        Store(Load(biases + c) + DotsOfFour(w + 4 * c, x + 4 * c), sums + c);
+      }
+      for (; c < count; ++c) sums[c] = biases[c] + Dot(w + c * taps, x + c * width + t, taps);
       Activate(sums, count);
       Narrow(sums, y_.dtype(), y_.at(b, first, t), y_.stride(1), count);
     }
