@@ -19,6 +19,13 @@ HWY_INLINE Vec<T> LoadAs(const std::byte* from, Extent part) {
   }
 }
 
+// Stores wait for their cache lines one at a time, in order, but prefetches run ahead together.
+template <class T, class Extent>
+HWY_INLINE void StoreScattered(Vec<T> v, T* to, Extent part) {
+  __builtin_prefetch(to + kLanes<T> - 1, 1);
+  Store(v, to, part);
+}
+
 // Each round takes the lowest bit of a lane's index to the top of its vector's index.
 template <class T>
 HWY_INLINE void Transpose(Vec<T> (&square)[kLanes<T>]) {
@@ -54,7 +61,7 @@ void WidenColumns(int64_t rows, Width width, int64_t cols, const Matrix& from, T
     Transpose<T>(square);
 #pragma GCC unroll 16
     for (int i = 0; i < kLanes<T>; ++i) {
-      if (kWhole || row + i < rows) Store(square[i], to + (row + i) * to_stride, width);
+      if (kWhole || row + i < rows) StoreScattered(square[i], to + (row + i) * to_stride, width);
     }
   });
 }
@@ -74,7 +81,7 @@ void WidenFrom(int64_t rows, int64_t cols, const Matrix from, T* to, int64_t to_
        --rows, row += from.row_stride, to += to_stride) {
     if (dense_rows) {
       Sweep<T>(cols, [=](int64_t i, auto part) KEYWAY_INLINE {
-        Store(LoadAs<T, S>(row + i * sizeof(S), part), to + i, part);
+        StoreScattered(LoadAs<T, S>(row + i * sizeof(S), part), to + i, part);
       });
     } else if (from.col_stride == 2 * sizeof(S) && !std::is_integral_v<S>) {
       // Convolutions of stride two come here. The element after the last may not exist.
@@ -84,11 +91,12 @@ void WidenFrom(int64_t rows, int64_t cols, const Matrix from, T* to, int64_t to_
         const auto low = LoadAs<T, S>(pair, Part{std::min(left, kLanes<T>)});
         const auto high = LoadAs<T, S>(pair + kLanes<T> * sizeof(S),
                                        Part{std::max<int64_t>(left - kLanes<T>, 0)});
-        Store(hn::ConcatEven(Tag<T>(), high, low), to + i, part);
+        StoreScattered(hn::ConcatEven(Tag<T>(), high, low), to + i, part);
       });
     } else if (from.col_stride == 0) {
       const Vec<T> repeated = Splat(element(row));
-      Sweep<T>(cols, [=](int64_t i, auto part) KEYWAY_INLINE { Store(repeated, to + i, part); });
+      Sweep<T>(cols,
+               [=](int64_t i, auto part) KEYWAY_INLINE { StoreScattered(repeated, to + i, part); });
     } else {
       for (int64_t i = 0; i < cols; ++i) to[i] = element(row + i * from.col_stride);
     }
