@@ -66,39 +66,58 @@ void WidenColumns(int64_t rows, Width width, int64_t cols, const Matrix& from, T
   });
 }
 
+// Fills rows with load(row, i, part). Going down a few rows at a time shares the work of finding a
+// tail's mask, which is most of the work when rows are short.
+template <class T, class Loader>
+HWY_INLINE void FillRows(int64_t rows, int64_t cols, const Matrix& from, T* to, int64_t to_stride,
+                         Loader load) {
+  constexpr int64_t kBand = 8;
+  const int64_t from_stride = from.row_stride;
+  for (int64_t first = 0; first < rows; first += kBand) {
+    const int64_t count = std::min(kBand, rows - first);
+    const std::byte* const source = from.data + first * from_stride;
+    T* const target = to + first * to_stride;
+    Sweep<T>(cols, [=](int64_t i, auto part) KEYWAY_INLINE {
+      for (int64_t row = 0; row < count; ++row) {
+        StoreScattered(load(source + row * from_stride, i, part), target + row * to_stride + i,
+                       part);
+      }
+    });
+  }
+}
+
 template <class T, class S>
-void WidenFrom(int64_t rows, int64_t cols, const Matrix from, T* to, int64_t to_stride) {
+void WidenFrom(int64_t rows, int64_t cols, const Matrix& from, T* to, int64_t to_stride) {
   const auto element = [](const std::byte* place) {
     return static_cast<T>(ToCompute(*reinterpret_cast<const S*>(place)));
   };
-  const bool dense_rows = from.col_stride == sizeof(S);
-  if (!dense_rows && from.row_stride == sizeof(S) && from.col_stride != 0 && rows > 2 && cols > 2) {
-    return Sweep<T>(cols, [&](int64_t col, auto width) {
+  if (from.col_stride == sizeof(S)) {
+    FillRows(rows, cols, from, to, to_stride,
+             [](const std::byte* row, int64_t i, auto part)
+                 KEYWAY_INLINE { return LoadAs<T, S>(row + i * sizeof(S), part); });
+  } else if (from.col_stride == 0) {
+    FillRows(rows, cols, from, to, to_stride,
+             [=](const std::byte* row, int64_t, auto)
+                 KEYWAY_INLINE { return Splat(element(row)); });
+  } else if (from.row_stride == sizeof(S) && rows > 2 && cols > 2) {
+    Sweep<T>(cols, [&](int64_t col, auto width) {
       WidenColumns<T, S>(rows, width, cols - col, from.From(0, col), to + col, to_stride);
     });
-  }
-  for (const std::byte* row = from.data; rows > 0;
-       --rows, row += from.row_stride, to += to_stride) {
-    if (dense_rows) {
-      Sweep<T>(cols, [=](int64_t i, auto part) KEYWAY_INLINE {
-        StoreScattered(LoadAs<T, S>(row + i * sizeof(S), part), to + i, part);
-      });
-    } else if (from.col_stride == 2 * sizeof(S) && !std::is_integral_v<S>) {
-      // Convolutions of stride two come here. The element after the last may not exist.
-      Sweep<T>(cols, [=](int64_t i, auto part) KEYWAY_INLINE {
-        const int64_t left = std::min(2 * (cols - i), 2 * kLanes<T>) - 1;
-        const std::byte* const pair = row + 2 * i * sizeof(S);
-        const auto low = LoadAs<T, S>(pair, Part{std::min(left, kLanes<T>)});
-        const auto high = LoadAs<T, S>(pair + kLanes<T> * sizeof(S),
-                                       Part{std::max<int64_t>(left - kLanes<T>, 0)});
-        StoreScattered(hn::ConcatEven(Tag<T>(), high, low), to + i, part);
-      });
-    } else if (from.col_stride == 0) {
-      const Vec<T> repeated = Splat(element(row));
-      Sweep<T>(cols,
-               [=](int64_t i, auto part) KEYWAY_INLINE { StoreScattered(repeated, to + i, part); });
-    } else {
-      for (int64_t i = 0; i < cols; ++i) to[i] = element(row + i * from.col_stride);
+  } else if (from.col_stride == 2 * sizeof(S) && !std::is_integral_v<S>) {
+    // Convolutions of stride two come here. The element after the last may not exist.
+    FillRows(
+        rows, cols, from, to, to_stride, [=](const std::byte* row, int64_t i, auto) KEYWAY_INLINE {
+          const int64_t left = std::min(2 * (cols - i), 2 * kLanes<T>) - 1;
+          const int64_t low = std::min(left, kLanes<T>);
+          return hn::ConcatEven(Tag<T>(),
+                                LoadAs<T, S>(row + (2 * i + low) * sizeof(S), Part{left - low}),
+                                LoadAs<T, S>(row + 2 * i * sizeof(S), Part{low}));
+        });
+  } else {
+    for (int64_t row = 0; row < rows; ++row) {
+      const Matrix line = from.From(row, 0);
+      for (int64_t i = 0; i < cols; ++i)
+        to[row * to_stride + i] = element(line.data + i * line.col_stride);
     }
   }
 }
