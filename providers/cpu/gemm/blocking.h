@@ -26,7 +26,7 @@ constexpr int64_t kStreamDepth = 16;
 constexpr int64_t kDotDepth = 8192;
 
 // With no more rows than these, too few use each element of b to pay for packing it.
-constexpr int64_t kFewRows = 24;
+constexpr int64_t kFewRows = 32;
 // A factor this small stays in the first-level cache however it is laid out.
 constexpr int64_t kSmallBytes = 32 << 10;
 
