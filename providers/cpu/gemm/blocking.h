@@ -25,6 +25,9 @@ constexpr int64_t kPanelDepth = 256;
 constexpr int64_t kStreamDepth = 16;
 constexpr int64_t kDotDepth = 8192;
 
+// Past this many terms, the errors of adding so many short sums could outgrow the claim.
+constexpr int64_t kLongestStream = 1024 * kStreamDepth;
+
 // With no more rows than these, too few use each element of b to pay for packing it.
 constexpr int64_t kFewRows = 32;
 // A factor this small stays in the first-level cache however it is laid out.

@@ -39,11 +39,12 @@ struct Capacity {
   int64_t c;
 };
 
+// Bytes never count, since no microkernel reads them.
 bool IsDense(const Matrix& matrix, int64_t stride) {
   return stride == KW_BLOCK_BYTES(matrix.dtype) && stride > 1;
 }
 
-int64_t Bytes(const Product& whole) { return whole.k * whole.n * KW_BLOCK_BYTES(whole.b.dtype); }
+int64_t BytesOfB(const Product& whole) { return whole.k * whole.n * KW_BLOCK_BYTES(whole.b.dtype); }
 
 template <class T>
 Route ChooseRoute(const Product& whole) {
@@ -54,8 +55,9 @@ Route ChooseRoute(const Product& whole) {
   if (few_rows && IsDense(b, b.row_stride) && whole.k >= 8 * whole.m) return Route::kDots;
   if (!IsDense(b, b.col_stride)) return Route::kPack;
   const bool small = std::min(whole.k, kPanelDepth) * std::abs(b.row_stride) <= kSmallBytes;
-  if (few_rows) return small || Bytes(whole) <= kCachedBytes ? Route::kInPlace : Route::kStream;
-  return small && b.dtype == kDType<T> ? Route::kInPlace : Route::kPack;
+  if (!few_rows) return small && b.dtype == kDType<T> ? Route::kInPlace : Route::kPack;
+  const bool cached = small || BytesOfB(whole) <= kCachedBytes;
+  return cached || whole.k > kLongestStream ? Route::kInPlace : Route::kStream;
 }
 
 // Runs the loops around the macrokernel for one part of a product.
@@ -63,24 +65,30 @@ template <class T>
 class Blocks {
  public:
   Blocks(const Product& whole, const Region& part, T* scratch, const PanelSource<T>* source)
-      : whole_(whole), source_(source), route_(source ? Route::kPack : ChooseRoute<T>(whole)) {
+      : whole_(whole),
+        part_(part),
+        source_(source),
+        route_(source ? Route::kPack : ChooseRoute<T>(whole)) {
     const Capacity<T> capacity(part.rows, part.cols, whole.k);
     block_of_a_ = scratch;
     block_of_b_ = block_of_a_ + capacity.a;
     block_of_c_ = block_of_b_ + capacity.b;
     depth_ = Depth();
+  }
 
-    const bool staged = whole.c.dtype != kDType<T> || whole.c.col_stride != sizeof(T);
-    const int64_t width = Width(part);
-    for (int64_t col = 0; col < part.cols; col += width) {
-      const int64_t cols = std::min(width, part.cols - col);
+  void Run() const {
+    const bool staged = whole_.c.dtype != kDType<T> || whole_.c.col_stride != sizeof(T);
+    const int64_t width = Width();
+    for (int64_t col = 0; col < part_.cols; col += width) {
+      const int64_t cols = std::min(width, part_.cols - col);
       const int64_t stride = RoundUp(cols, kLanes<T>);
-      const int64_t height = staged ? Share(part.rows, kBlockOfC / stride, 1) : part.rows;
-      for (int64_t row = 0; row < part.rows; row += height) {
-        const Region block{part.row + row, part.col + col, std::min(height, part.rows - row), cols};
-        const Matrix c = whole.c.From(block.row, block.col);
+      const int64_t height = staged ? Share(part_.rows, kBlockOfC / stride, 1) : part_.rows;
+      for (int64_t row = 0; row < part_.rows; row += height) {
+        const Region block{part_.row + row, part_.col + col, std::min(height, part_.rows - row),
+                           cols};
+        const Matrix c = whole_.c.From(block.row, block.col);
         if (staged) {
-          Compute(block, RowMajor(block_of_c_, stride), whole.accumulate ? c : Bias(block));
+          Compute(block, RowMajor(block_of_c_, stride), whole_.accumulate ? c : Bias(block));
           NarrowMatrix(block.rows, cols, block_of_c_, stride, c);
         } else {
           Compute(block, c, Bias(block));
@@ -101,15 +109,16 @@ class Blocks {
     return Share(whole_.k, std::min(kDotDepth, kBlockOfA / whole_.m / 16 * 16), kLanes<T>);
   }
 
-  int64_t Width(const Region& part) const {
+  int64_t Width() const {
     constexpr int64_t kWidest = 4096;
-    if (part.cols <= kPanelWidth<T> || route_ == Route::kDots) return std::min(part.cols, kWidest);
+    if (part_.cols <= kPanelWidth<T> || route_ == Route::kDots)
+      return std::min(part_.cols, kWidest);
     // A streamed b is revisited less than c is, which then has the first-level cache.
     const int64_t most =
-        route_ == Route::kStream ? kSmallBytes / 2 / sizeof(T) / std::min<int64_t>(part.rows, 4)
-        : part.rows <= kFewRows  ? kPanelWidth<T>
+        route_ == Route::kStream ? kSmallBytes / 2 / sizeof(T) / std::min<int64_t>(part_.rows, 4)
+        : part_.rows <= kFewRows ? kPanelWidth<T>
                                  : BytesInBlockOfB() / sizeof(T) / std::max<int64_t>(depth_, 1);
-    return Share(part.cols, std::min(most, kWidest) / kPanelWidth<T> * kPanelWidth<T>,
+    return Share(part_.cols, std::min(most, kWidest) / kPanelWidth<T> * kPanelWidth<T>,
                  kPanelWidth<T>);
   }
 
@@ -167,7 +176,7 @@ class Blocks {
   }
 
   void Multiply(const Product& step) const {
-    const bool prefetch = Bytes(whole_) > (whole_.m <= kFewRows ? kCachedBytes : kSmallBytes);
+    const bool prefetch = BytesOfB(whole_) > (whole_.m <= kFewRows ? kCachedBytes : kSmallBytes);
     if (route_ == Route::kDots) return MultiplyDots<T>(step, prefetch);
     const bool packed = step.b.panel_stride != 0, narrow = step.b.dtype != kDType<T>;
     if (packed && !narrow) return MultiplyPanels<T>(step, prefetch);
@@ -185,6 +194,7 @@ class Blocks {
   }
 
   const Product& whole_;
+  Region part_;
   const PanelSource<T>* source_;
   Route route_;
   int64_t depth_;
@@ -202,7 +212,7 @@ bool IsOneBlock(const Product& product) {
   };
   return is_rows(product.a) && is_rows(product.b) && is_rows(product.c) && product.k > 0 &&
          product.k <= kPanelDepth && product.k * std::abs(product.b.row_stride) <= kSmallBytes &&
-         product.n % kLanes<T> == 0 && Bytes(product) <= kSmallBytes;
+         product.n % kLanes<T> == 0 && BytesOfB(product) <= kSmallBytes;
 }
 
 template <class T>
@@ -264,9 +274,10 @@ void GemmPart(const Product& product, const Region& part, T* scratch,
   if (!source && IsOneBlock<T>(product)) {
     MultiplyOneBlock<T>(product, part);
   } else if (!source && product.b.panel_stride == 0 && IsNarrow<T>(product.m, product.n)) {
-    Blocks<T>(Transposed(product), {part.col, part.row, part.cols, part.rows}, scratch, nullptr);
+    Blocks<T>(Transposed(product), {part.col, part.row, part.cols, part.rows}, scratch, nullptr)
+        .Run();
   } else {
-    Blocks<T>(product, part, scratch, source);
+    Blocks<T>(product, part, scratch, source).Run();
   }
 }
 

@@ -69,11 +69,22 @@ void MultiplyTile(const TileOperands<Compute<S>>& tile) {
   } else {
     for (int i = 0; i < kRows; ++i)
       Prefetch<kVectors * sizeof(Vec<T>)>(tile.c + i * tile.c_row_stride);
-    do {
-      __builtin_prefetch(a + tile.a_ahead, 0, 2);
+    const auto fetch_and_step = [&]() KEYWAY_INLINE {
       Prefetch<kVectors * kLanes<T> * sizeof(S)>(b + tile.b_ahead);
       step();
-    } while (--steps != 0);
+    };
+    // With half the sums to a step, the loop's own instructions would starve the FMA units.
+    if constexpr (kVectorRegisters == 16 && kRows * kVectors == kTileRows * kTileVectors) {
+      for (; steps >= 4; steps -= 4) {
+        __builtin_prefetch(a + tile.a_ahead, 0, 2);
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; ++i) fetch_and_step();
+      }
+    }
+    for (; steps != 0; --steps) {
+      __builtin_prefetch(a + tile.a_ahead, 0, 2);
+      fetch_and_step();
+    }
   }
 
   const Vec<T> alpha = Splat(tile.alpha);
