@@ -1,6 +1,7 @@
 """ONNX's matrix products, in terms of the catalogue."""
 
 import numpy as np
+
 from host import Unmapped
 
 

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from host import KeywayError
 from products import FLOATS, assert_product, draw
+
+from host import KeywayError
 
 # The shapes of x and w, and the attributes.
 FORWARD = {

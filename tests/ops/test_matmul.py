@@ -4,8 +4,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from host import Host, KeywayError
 from products import FLOATS, assert_product, draw
+
+from host import Host, KeywayError
 
 LAYOUTS = {
     "rows": lambda x: x,
