@@ -47,9 +47,9 @@ Result<Value> Scope::Draw(std::string_view helper, std::span<const Value>) const
 }
 
 const std::string& Expr::text() const { return tree_->text; }
-Type Expr::type() const { return tree_->root.type; }
-Complexity Expr::complexity() const { return tree_->root.complexity; }
-const std::vector<int>& Expr::slots() const { return tree_->slots; }
-Result<Value> Expr::Eval(const Scope& scope) const { return Compute(tree_->root, scope); }
+Type Expr::type() const { return Parsed().root.type; }
+Complexity Expr::complexity() const { return Parsed().root.complexity; }
+const std::vector<int>& Expr::slots() const { return Parsed().slots; }
+Result<Value> Expr::Eval(const Scope& scope) const { return Compute(Parsed().root, scope); }
 
 }  // namespace keyway::host

@@ -54,6 +54,8 @@ class Expr {
   // `type` is what it must give, or kUnset for anything.
   static Result<Expr> Parse(std::string_view text, std::span<const Symbol> symbols, Type type,
                             Draws draws = Draws::kForbidden);
+  // For text that is known to pass Parse(), which is put off until the expression is first used.
+  static Expr Deferred(std::string_view text, std::shared_ptr<const std::vector<Symbol>> symbols);
 
   explicit operator bool() const { return tree_ != nullptr; }
   const std::string& text() const;
@@ -65,7 +67,9 @@ class Expr {
   Result<Value> Eval(const Scope& scope) const;
 
  private:
-  std::shared_ptr<const struct ExprTree> tree_;
+  const struct ExprTree& Parsed() const;
+
+  std::shared_ptr<ExprTree> tree_;
 };
 
 }  // namespace keyway::host

@@ -265,4 +265,21 @@ Result<Expr> Expr::Parse(std::string_view text, std::span<const Symbol> symbols,
   return expr;
 }
 
+Expr Expr::Deferred(std::string_view text, std::shared_ptr<const std::vector<Symbol>> symbols) {
+  Expr expr;
+  expr.tree_ = std::make_shared<ExprTree>();
+  expr.tree_->text = Trim(text);
+  expr.tree_->symbols = std::move(symbols);
+  return expr;
+}
+
+const ExprTree& Expr::Parsed() const {
+  if (tree_->symbols) {
+    std::call_once(tree_->parsed, [&] {
+      tree_->root = *Parser(*tree_, *tree_->symbols, Draws::kAllowed).Whole();
+    });
+  }
+  return *tree_;
+}
+
 }  // namespace keyway::host

@@ -1,6 +1,8 @@
 // A parsed expression: what expr_parser.cpp makes and expr.cpp evaluates.
 #pragma once
 
+#include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -27,6 +29,9 @@ struct ExprTree {
   std::string text;
   ExprNode root;
   std::vector<int> slots;
+  // Set if parsing was deferred.
+  std::shared_ptr<const std::vector<Symbol>> symbols;
+  std::once_flag parsed;
 };
 
 }  // namespace keyway::host

@@ -131,7 +131,7 @@ class PackLowering {
     Result<v1::Op> inherited = WithInherited(written);
     if (!inherited) return report.At("variant_of").Add(Level::kSchema, inherited.error());
     const auto source = std::make_shared<const v1::Op>(*std::move(inherited));
-    if (!CheckOpSchema(*source, report)) return;
+    if (!options_.trusted && !CheckOpSchema(*source, report)) return;
 
     // A spec-only op may be unfinished. It is listed if it lowers, and otherwise left out in
     // silence.
@@ -140,7 +140,7 @@ class PackLowering {
     std::vector<Finding> unreported;
     const Reporter deeper = checked ? report : Reporter(unreported, "", "");
     const size_t before = deeper.problems();
-    Op op = LowerOp(*source, catalogue_.dtypes, deeper);
+    Op op = LowerOp(*source, catalogue_.dtypes, deeper, checked && options_.trusted);
     if (deeper.problems() > before) return;
     if (checked && options_.check_workloads) CheckWorkloads(op, catalogue_.dtypes, report);
     if (report.problems() > problems) return;

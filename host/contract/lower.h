@@ -57,6 +57,8 @@ struct LowerOptions {
   bool check_workloads = true;
   // Spec-only ops that get every level, and not just the schema's.
   std::vector<std::string> check_ops;
+  // The build has checked these very bytes, so most expressions are parsed only when first used.
+  bool trusted = false;
 };
 
 // Adds the ops and block types of `contracts` to `catalogue`, and reports every finding. To add all

@@ -59,6 +59,8 @@ class ClaimLowering {
   }
 
  private:
+  using Keys = std::vector<std::reference_wrapper<const OperandDTypes>>;
+
   void CopyFlags() {
     claim_.op = &op_;
     if (source_.has_device())
@@ -160,7 +162,7 @@ class ClaimLowering {
 
   // The keys of the op's first `count` signatures that the kernel could know, and does not leave
   // out.
-  Result<std::vector<OperandDTypes>> KeysOf(size_t count, std::span<const size_t> without) const {
+  Result<Keys> KeysOf(size_t count, std::span<const size_t> without) {
     const auto& blocks = contracts_.known_block_types();
     const auto unknown = [&](const OperandDTypes& key) {
       for (size_t i = 0; i < key.size(); ++i) {
@@ -174,26 +176,28 @@ class ClaimLowering {
       }
       return false;
     };
-    std::vector<OperandDTypes> keys;
-    for (const Signature& signature : std::span(op_.signatures).first(count)) {
-      for (OperandDTypes& key : KW_TRY(FanOut(op_, signature, dtypes_))) {
-        if (!unknown(key)) keys.push_back(std::move(key));
+    Keys keys;
+    for (size_t i = 0; i < count; ++i) {
+      if (i == fanned_.size()) {
+        std::erase_if(fanned_.emplace_back(KW_TRY(FanOut(op_, op_.signatures[i], dtypes_))),
+                      unknown);
       }
+      keys.insert(keys.end(), fanned_[i].begin(), fanned_[i].end());
     }
     return keys;
   }
 
   // The keys that one entry of `dtypes` selects.
-  Result<std::vector<OperandDTypes>> Select(const std::string& entry,
-                                            std::span<const size_t> without) const {
+  Result<Keys> Select(const std::string& entry, std::span<const size_t> without) {
     const bool all = Trim(entry) == "*", named = entry.find(':') != std::string::npos;
-    std::vector<OperandDTypes> keys =
-        KW_TRY(KeysOf(all || named ? known_.combinations() + 1 : 1, without));
+    Keys keys = KW_TRY(KeysOf(all || named ? known_.combinations() + 1 : 1, without));
     if (all) return keys;
     const NamedUnions unions =
         KW_TRY(ParseNamedUnions(named ? entry : names_[0] + ":" + entry, names_, dtypes_));
+    std::vector<kw_dtype> choices;
     const auto within = [&](const OperandDTypes& key, int operand, const DTypeUnion& dtypes) {
-      return std::ranges::count(dtypes.Choices(key, dtypes_), key[operand]) > 0;
+      dtypes.Choices(key, dtypes_, choices);
+      return std::ranges::count(choices, key[operand]) > 0;
     };
     std::erase_if(keys, [&](const OperandDTypes& key) {
       return std::ranges::any_of(unions, [&](auto& named) {
@@ -224,14 +228,14 @@ class ClaimLowering {
                                      op_.name);
     }
     const std::string& base = source_.has_entry_point() ? source_.entry_point() : op_.name;
-    std::set<OperandDTypes> linked;
+    std::set<Keys::value_type, std::less<OperandDTypes>> linked;
     for (int i = 0; i < source_.dtypes_size(); ++i) {
-      for (OperandDTypes& key :
+      for (const OperandDTypes& key :
            report_.At("dtypes", i).Take(Level::kDType, Select(source_.dtypes(i), without))) {
         if (!linked.insert(key).second) continue;
         std::string entry_point =
             source_.single_entry_point() ? base : base + "_" + dtypes_.Name(key[0]);
-        claim_.links.push_back({std::move(key), std::move(entry_point)});
+        claim_.links.push_back({key, std::move(entry_point)});
       }
     }
   }
@@ -243,6 +247,8 @@ class ClaimLowering {
   const Reporter& report_;
   const v1::Kernel::Known known_;
   const std::vector<std::string> names_;
+  // The keys of each signature that an entry of `dtypes` has needed so far.
+  std::vector<std::vector<OperandDTypes>> fanned_;
   Claim claim_;
 };
 

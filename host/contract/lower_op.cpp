@@ -26,13 +26,14 @@ std::string LetName(std::string_view let) {
 
 class OpLowering {
  public:
-  OpLowering(const v1::Op& source, const DTypes& dtypes, const Reporter& report)
-      : source_(source), dtypes_(dtypes), report_(report) {}
+  OpLowering(const v1::Op& source, const DTypes& dtypes, const Reporter& report, bool trusted)
+      : source_(source), dtypes_(dtypes), report_(report), trusted_(trusted) {}
 
   Op Lower() && {
     CopyText();
     DeclareNames();
     for (int i = 0; i < source_.let_size(); ++i) LowerLet(source_.let(i), report_.At("let", i));
+    if (trusted_) deferred_ = std::make_shared<const std::vector<Symbol>>(op_.symbols);
     for (int i = 0; i < source_.dim_size(); ++i) LowerDim(source_.dim(i), report_.At("dim", i));
     op_.tolerance = LowerTolerance(source_.tolerance(), report_.At("tolerance"));
     for (int i = 0; i < source_.input_size(); ++i)
@@ -52,6 +53,7 @@ class OpLowering {
  private:
   Expr Required(std::string_view text, Type type, const Reporter& report,
                 Expr::Draws draws = Expr::Draws::kForbidden) const {
+    if (deferred_) return Expr::Deferred(text, deferred_);
     return report.Take(Level::kShape, Expr::Parse(text, op_.symbols, type, draws));
   }
 
@@ -65,6 +67,7 @@ class OpLowering {
   // The schema level reports one that is missing.
   Expr Cost(bool given, std::string_view text, std::string_view field) const {
     if (!given) return {};
+    if (deferred_) return Expr::Deferred(text, deferred_);
     return report_.At(field).Take(Level::kBench, Expr::Parse(text, op_.symbols, Type::kReal));
   }
 
@@ -243,13 +246,16 @@ class OpLowering {
   const v1::Op& source_;
   const DTypes& dtypes_;
   const Reporter& report_;
+  const bool trusted_;
+  // All of a trusted op's names, once they are known.
+  std::shared_ptr<const std::vector<Symbol>> deferred_;
   Op op_;
 };
 
 }  // namespace
 
-Op LowerOp(const v1::Op& source, const DTypes& dtypes, const Reporter& report) {
-  return OpLowering(source, dtypes, report).Lower();
+Op LowerOp(const v1::Op& source, const DTypes& dtypes, const Reporter& report, bool trusted) {
+  return OpLowering(source, dtypes, report, trusted).Lower();
 }
 
 }  // namespace keyway::host

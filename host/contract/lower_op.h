@@ -9,8 +9,9 @@ namespace keyway::host {
 // Returns whether its operands and attributes are sound enough for the other levels to run.
 bool CheckOpSchema(const v1::Op& source, const Reporter& report);
 
-// The shape and dtype levels.
-Op LowerOp(const v1::Op& source, const DTypes& dtypes, const Reporter& report);
+// The shape and dtype levels. An op that is `trusted` has passed them before.
+Op LowerOp(const v1::Op& source, const DTypes& dtypes, const Reporter& report,
+           bool trusted = false);
 
 // The bench level. `op` has passed the others.
 void CheckWorkloads(const Op& op, const DTypes& dtypes, const Reporter& report);

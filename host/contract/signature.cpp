@@ -43,7 +43,11 @@ Result<int> FindOperand(std::string_view name, std::span<const std::string> oper
 class Fan {
  public:
   Fan(const Op& op, const Signature& signature, const DTypes& dtypes)
-      : op_(op), signature_(signature), dtypes_(dtypes), key_(signature.order.size()) {
+      : op_(op),
+        signature_(signature),
+        dtypes_(dtypes),
+        key_(signature.order.size()),
+        choices_(key_.size()) {
     present_.op = &op;
     present_.inputs.resize(op.inputs.size());
   }
@@ -57,7 +61,8 @@ class Fan {
       return {};
     }
     const size_t operand = signature_.order[step];
-    for (const kw_dtype dtype : KW_TRY(Choices(operand))) {
+    KW_TRY(FindChoices(operand));
+    for (const kw_dtype dtype : choices_[operand]) {
       key_[operand] = dtype;
       if (operand < op_.inputs.size()) present_.inputs[operand].dtype = dtype;
       KW_TRY(Extend(step + 1, keys));
@@ -66,21 +71,23 @@ class Fan {
   }
 
  private:
-  Result<std::vector<kw_dtype>> Choices(size_t operand) const {
-    std::vector<kw_dtype> choices = signature_.unions[operand].Choices(key_, dtypes_);
+  Status FindChoices(size_t operand) {
+    std::vector<kw_dtype>& choices = choices_[operand];
+    signature_.unions[operand].Choices(key_, dtypes_, choices);
     if (operand < op_.inputs.size()) {
       if (op_.inputs[operand].optional) choices.insert(choices.begin(), KW_NONE);
     } else if (const Expr& when = op_.outputs[operand - op_.inputs.size()].when) {
       if (KW_TRY(when.Eval(present_)).integer == 0) choices = {KW_NONE};
     }
-    return choices;
+    return {};
   }
 
   const Op& op_;
   const Signature& signature_;
   const DTypes& dtypes_;
   OperandDTypes key_;
-  Call present_;  // Only says which inputs are present.
+  std::vector<std::vector<kw_dtype>> choices_;  // For each operand.
+  Call present_;                                // Only says which inputs are present.
 };
 
 }  // namespace
@@ -148,6 +155,13 @@ std::vector<int> DTypeUnion::references() const {
 std::vector<kw_dtype> DTypeUnion::Choices(std::span<const kw_dtype> others,
                                           const DTypes& dtypes) const {
   std::vector<kw_dtype> choices;
+  Choices(others, dtypes, choices);
+  return choices;
+}
+
+void DTypeUnion::Choices(std::span<const kw_dtype> others, const DTypes& dtypes,
+                         std::vector<kw_dtype>& choices) const {
+  choices.clear();
   const auto add = [&](kw_dtype dtype) {
     if (dtype != KW_NONE && std::ranges::count(choices, dtype) == 0) choices.push_back(dtype);
   };
@@ -158,7 +172,6 @@ std::vector<kw_dtype> DTypeUnion::Choices(std::span<const kw_dtype> others,
     if (term.kind != Term::kBlock) continue;
     for (const NamedDType& block : dtypes.all().subspan(DTypes::kScalarCount)) add(block.dtype);
   }
-  return choices;
 }
 
 Result<NamedUnions> ParseNamedUnions(std::string_view text, std::span<const std::string> operands,

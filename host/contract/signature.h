@@ -46,6 +46,9 @@ class DTypeUnion {
   std::vector<int> references() const;
   // In the order written, each once. `others` holds the dtypes of the operands referred to.
   std::vector<kw_dtype> Choices(std::span<const kw_dtype> others, const DTypes& dtypes) const;
+  // The same, into a vector whose memory is used again.
+  void Choices(std::span<const kw_dtype> others, const DTypes& dtypes,
+               std::vector<kw_dtype>& choices) const;
 
  private:
   struct Term {

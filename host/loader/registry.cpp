@@ -11,9 +11,8 @@ namespace keyway::host {
 
 Catalogue BundledCatalogue() {
   Catalogue catalogue;
-  // The build has checked these bytes.
   static_cast<void>(Lower({static_cast<const char*>(keyway_catalogue.data), keyway_catalogue.size},
-                          catalogue, {.check_workloads = false}));
+                          catalogue, {.check_workloads = false, .trusted = true}));
   return catalogue;
 }
 
