@@ -89,7 +89,7 @@ bool Compare(const keyway::Host& host, int threads, const Case& size) {
   keyway::Plan plan = host.Prepare(op, {x, w}, {y});
 
   double keyway = INFINITY, openblas = INFINITY;
-  for (int round = 0; round < 5; ++round) {
+  for (int round = 0; round < 9; ++round) {
     keyway = std::min(keyway, Turn([&] { plan.Run({x, w}, {y}); }));
     openblas = std::min(openblas, Turn([&] { OpenBlas(size, a.data(), b.data(), theirs.data()); }));
     // OpenBLAS's workers spin for about 100 ms after a call.

@@ -1,9 +1,8 @@
-"""Matrix products against NumPy and PyTorch in f64."""
+"""Matrix products against NumPy in f64."""
 
 import ml_dtypes
 import numpy as np
 import pytest
-import torch
 from products import FLOATS, assert_product, draw
 
 from host import Host, KeywayError
@@ -171,8 +170,7 @@ def test_solve_tri(run, provider, dtype, shape):
     lower = (np.tril(draw((*shape[:-1], size))) + 2 * size * np.eye(size)).astype(dtype)
     a = np.where(np.tri(size, dtype=bool), lower, np.nan).astype(dtype)
     b = LAYOUTS["columns"](draw(shape, dtype, 1))
-    wide = (torch.tensor(v, dtype=torch.float64) for v in (lower, b))
-    want = torch.linalg.solve_triangular(*wide, upper=False).numpy()
+    want = np.linalg.solve(lower.astype(np.float64), b.astype(np.float64))
     got = run("solve_tri", a, b, provider=provider)
     atol = 8 * np.finfo(dtype).eps * np.abs(want).max(initial=0)
     np.testing.assert_allclose(got, want, rtol=0, atol=atol)
