@@ -1,0 +1,2 @@
+find_package(rapidcheck REQUIRED)
+keyway_test(contract keyway_text rapidcheck)
