@@ -15,3 +15,5 @@ if(TARGET bench_gemm)
   target_include_directories(bench_gemm SYSTEM PRIVATE ${CBLAS_INCLUDE_DIR})
   target_link_libraries(bench_gemm PRIVATE ${CBLAS_LIBRARY})
 endif()
+
+target_compile_definitions(bench_overhead PRIVATE CPU_PROVIDER="$<TARGET_FILE:keyway_cpu>")
