@@ -1,6 +1,8 @@
-"""What all Python tests share: the build folder, and an environment free of the user's own."""
+"""What all Python tests share: the build, its command, and an environment of their own."""
 
+import json
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -8,9 +10,46 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 
 
+def run_program(words, status, timeout=300, **options):
+    done = subprocess.run(
+        [str(word) for word in words],
+        check=False,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        **options,
+    )
+    assert status is None or done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+class Keyway:
+    def __init__(self, prefix):
+        self.program = prefix / "bin" / "keyway"
+
+    def __call__(self, *words, status=0, **options):
+        return run_program([self.program, *words], status, **options)
+
+    def json(self, *words, status=0):
+        return json.loads(self(*words, "--json", status=status).stdout)
+
+    def error(self, *words, status=1):
+        return self(*words, status=status).stderr
+
+
 @pytest.fixture(scope="session")
 def build_dir():
     return Path(os.environ.get("KEYWAY_BUILD_DIR", ROOT / "build")).resolve()
+
+
+@pytest.fixture(scope="session")
+def shell():
+    return lambda *words, status=0, **options: run_program(words, status, **options)
+
+
+@pytest.fixture(scope="session")
+def keyway(build_dir):
+    return Keyway(build_dir)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -57,8 +57,7 @@ Result<Outcome> Checker::Examine(const Kernel& kernel, const Case& test) {
   const kw_status status = outputs ? KW_OK : outputs.error().code;
   if (status == KW_DECLINED) return Outcome{Kind::kDeclined, outputs.error().message};
   if (status == KW_OUT_OF_MEMORY || status == KW_CANCELLED) return outputs.error();
-  if (refused && status == KW_OUT_OF_RANGE)
-    return Outcome{Kind::kSkipped, "its input is out of range"};
+  if (refused && status == KW_OUT_OF_RANGE) return Outcome{};
   if (refused && status == KW_OK) {
     return Outcome{Kind::kFailed,
                    "accepted a value that it must answer with KW_OUT_OF_RANGE, as in " +

@@ -1,38 +1,9 @@
 """Fixtures that drive the built command and CMake as a user would."""
 
-import json
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
-
-
-def run_program(words, status, **options):
-    done = subprocess.run(
-        [str(word) for word in words],
-        check=False,
-        capture_output=True,
-        text=True,
-        timeout=300,
-        **options,
-    )
-    assert status is None or done.returncode == status, done.stdout + done.stderr
-    return done
-
-
-class Keyway:
-    def __init__(self, prefix):
-        self.program = prefix / "bin" / "keyway"
-
-    def __call__(self, *words, status=0, **options):
-        return run_program([self.program, *words], status, **options)
-
-    def json(self, *words, status=0):
-        return json.loads(self(*words, "--json", status=status).stdout)
-
-    def error(self, *words, status=1):
-        return self(*words, status=status).stderr
 
 
 @pytest.fixture(autouse=True)
@@ -41,18 +12,8 @@ def work_in_a_temporary_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def shell():
-    return lambda *words, status=0, **options: run_program(words, status, **options)
-
-
-@pytest.fixture(scope="session")
 def source_dir():
     return Path(__file__).resolve().parents[2]
-
-
-@pytest.fixture(scope="session")
-def keyway(build_dir):
-    return Keyway(build_dir)
 
 
 @pytest.fixture(scope="session")
@@ -64,8 +25,8 @@ def install_dir(build_dir, shell, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def installed_keyway(install_dir):
-    return Keyway(install_dir)
+def installed_keyway(keyway, install_dir):
+    return type(keyway)(install_dir)
 
 
 @pytest.fixture(scope="session")
