@@ -25,7 +25,7 @@ constexpr int64_t kManyElements = 65536;
 
 // Budgets, in the units of Effort().
 constexpr double kSmall = 6e4;
-constexpr double kLarge = 4e6;
+constexpr double kLarge = 2.6e6;
 constexpr double kDeep = 6e7;        // Only a sample of its results is checked.
 constexpr double kQuickSet = 1.6e7;  // One 256^3 matmul.
 constexpr double kUtmost = 2e9;      // For a kernel that admits nothing smaller.

@@ -9,6 +9,8 @@
 namespace keyway::host {
 namespace {
 
+constexpr int64_t kVector = 16;
+
 char Letter(const kw_tensor& tensor, bool constant) {
   constexpr std::pair<Layout, const char*> kLetters[] = {{Layout::kContiguous, "cC"},
                                                          {Layout::kInnerContiguous, "rR"},
@@ -59,6 +61,10 @@ double ShapeClass::DistanceTo(const ShapeClass& other) const {
       return std::log2(std::max(static_cast<double>(length), 0.5));
     };
     squares += std::pow(log(lengths[i]) - log(other.lengths[i]), 2);
+    // A short length that ends in part of a vector can cost as much as one twice as long.
+    const auto ragged = [](int64_t length) { return length % kVector != 0; };
+    const bool is_short = std::min(lengths[i], other.lengths[i]) < 32 * kVector;
+    if (is_short && ragged(lengths[i]) != ragged(other.lengths[i])) squares += 1;
   }
   return std::sqrt(squares);
 }

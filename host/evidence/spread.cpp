@@ -30,10 +30,10 @@ std::vector<AxisGroup> FreeGroups(const Call& call, const DTypes& dtypes) {
 }
 
 int64_t SomeLength(int64_t usual, Random& random) {
-  const double most = std::max(4 * static_cast<double>(usual), 256.0);
+  const double most = std::clamp(4 * static_cast<double>(usual), 2048.0, 0x1p24);
   const auto length = static_cast<int64_t>(std::exp2(random.Uniform(-1, std::log2(most))) + 0.5);
-  // Real lengths are mostly round.
-  const int64_t unit = length >= 16 && random.Chance(0.6) ? (length >= 256 ? 64 : 16) : 1;
+  // Many real lengths are round, and kernels treat those differently.
+  const int64_t unit = length >= 16 && random.Chance(0.4) ? (length >= 256 ? 64 : 16) : 1;
   return length / unit * unit;
 }
 
@@ -42,7 +42,9 @@ Call Relaid(Call call, Random& random) {
   for (kw_tensor& x : call.inputs) {
     if (!Present(x)) continue;
     SetContiguousStrides(x);
-    if (x.rank < 2 || KW_BLOCK_LENGTH(x.dtype) > 1 || !random.Chance(0.25)) continue;
+    // The later inputs are the weights, which are the ones most often stored transposed.
+    const double chance = &x == call.inputs.data() ? 0.15 : 0.35;
+    if (x.rank < 2 || KW_BLOCK_LENGTH(x.dtype) > 1 || !random.Chance(chance)) continue;
     Dims order;
     for (int axis = 0; axis < x.rank; ++axis) order.push_back(axis);
     std::swap(order[x.rank - 2], order[x.rank - 1]);
@@ -79,7 +81,7 @@ std::vector<Call> Spread(std::span<const Call> workloads, const DTypes& dtypes) 
   const bool blocked = std::ranges::any_of(workloads, [](const Call& call) {
     return Effort(call) > 24 * static_cast<double>(Elements(call));
   });
-  const size_t wanted = std::min<size_t>(lengths, 3) * (blocked ? 600 : 60);
+  const size_t wanted = std::min<size_t>(lengths, 3) * (blocked ? 1500 : 60);
 
   Random random(0);
   std::vector<Call> calls;
@@ -91,7 +93,7 @@ std::vector<Call> Spread(std::span<const Call> workloads, const DTypes& dtypes) 
         call = *std::move(resized);
     }
     if (Effort(call) > kMostEffort || Elements(call) > kMostElements || !CanFill(call)) continue;
-    calls.push_back(random.Chance(0.25) ? std::move(call) : Relaid(std::move(call), random));
+    calls.push_back(random.Chance(0.1) ? std::move(call) : Relaid(std::move(call), random));
   }
   return calls;
 }

@@ -14,7 +14,7 @@
 namespace keyway::host {
 namespace {
 
-constexpr double kGivenSeconds = 0.05, kSpreadSeconds = 0.006;
+constexpr double kGivenSeconds = 0.05, kSpreadSeconds = 0.003;
 
 // A call that was timed.
 struct Point {
@@ -106,7 +106,12 @@ class Tuner {
     for (const Call& call : workloads) {
       if (!cancelled()) time(call, kGivenSeconds);
     }
-    for (const Call& call : Spread(workloads, dtypes_)) {
+    std::vector<Call> spread = Spread(workloads, dtypes_);
+    // A key that no workload names is seldom used, and gets less of the time.
+    const auto is_here = [&](const NamedCall& workload) { return workload.call.key() == key; };
+    if (std::ranges::none_of(WorkloadsOf(*key.op, dtypes_), is_here))
+      spread.resize(spread.size() / 4);
+    for (const Call& call : spread) {
       if (!cancelled() && !IsSettled(ShapeClass::Of(call), points)) time(call, kSpreadSeconds);
     }
     evidence_.store().Flush();
