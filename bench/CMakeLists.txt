@@ -17,3 +17,8 @@ if(TARGET bench_gemm)
 endif()
 
 target_compile_definitions(bench_overhead PRIVATE CPU_PROVIDER="$<TARGET_FILE:keyway_cpu>")
+
+# These measure the host's own workings.
+foreach(name first_use tuning)
+  target_link_libraries(bench_${name} PRIVATE keyway_dispatch)
+endforeach()
