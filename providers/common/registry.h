@@ -23,6 +23,10 @@ inline std::vector<const kw_kernel*> Gather(std::span<const KernelList> section)
 }  // namespace keyway
 
 // Once in a file, in its unnamed namespace:  KEYWAY_KERNELS(kw::Kernel<Softmax>("softmax"), ...);
-#define KEYWAY_KERNELS(...)                       \
-  constexpr kw_kernel kKernels[] = {__VA_ARGS__}; \
-  [[gnu::used, gnu::section(KEYWAY_REGISTRY)]] constexpr ::keyway::KernelList kKernelList(kKernels)
+#define KEYWAY_KERNELS(...) KEYWAY_KERNELS_NUMBERED(__COUNTER__, __VA_ARGS__)
+
+// The number keeps the lists apart when several files are compiled as one.
+#define KEYWAY_KERNELS_NUMBERED(n, ...) KEYWAY_KERNELS_PASTED(n, __VA_ARGS__)
+#define KEYWAY_KERNELS_PASTED(n, ...)                \
+  constexpr kw_kernel kKernels##n[] = {__VA_ARGS__}; \
+  [[gnu::used, gnu::section(KEYWAY_REGISTRY)]] constexpr ::keyway::KernelList kList##n(kKernels##n)

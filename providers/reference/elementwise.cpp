@@ -7,6 +7,7 @@
 #include <numbers>
 
 #include "common/registry.h"
+#include "reference/activation.h"
 #include "reference/array.h"
 
 namespace keyway::reference {
@@ -50,9 +51,7 @@ double Relu(double x) { return x < 0 ? 0 : x; }
 double Hardsigmoid(double x) { return std::clamp(x + 3, 0.0, 6.0) / 6; }
 double Hardswish(double x) { return x * Hardsigmoid(x); }
 double Elu(double x) { return x > 0 ? x : std::expm1(x); }
-double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 double Silu(double x) { return x * Sigmoid(x); }
-double Softplus(double x) { return x > 20 ? x : std::log1p(std::exp(x)); }
 double GeluQuick(double x) { return x * Sigmoid(1.702 * x); }
 // These two are rewritten so that nothing cancels: 1 + erf(z) = erfc(-z), and
 // 1 + tanh(z) = 2 sigmoid(2z).

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "keyway/cpp/workspace.hpp"
+#include "reference/activation.h"
 #include "reference/array.h"
 
 namespace keyway::reference {
@@ -62,8 +63,5 @@ inline kw_status CheckRows(kw::Call call, const char* name, Array rows, Array st
   }
   return KW_OK;
 }
-
-inline double Softplus(double x) { return x > 20 ? x : std::log1p(std::exp(x)); }
-inline double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
 }  // namespace keyway::reference

@@ -101,3 +101,11 @@ def test_masked_softmax(run, provider, dtype, repeats, with_sinks):
 def test_mask_that_does_not_repeat(run, mask):
     with pytest.raises(KeywayError, match="mask"):
         run("masked_softmax", normal((2, 4, 3, 5)), normal(mask), provider="reference")
+
+
+@pytest.mark.parametrize("length", [2, 100])
+def test_softmax_keeps_subnormal_results(run, provider, length):
+    x = np.full(length, -95, np.float32)
+    x[0] = 0
+    y = run("softmax", x, provider=provider)
+    np.testing.assert_allclose(y[1:].astype(np.float64), np.exp(-95.0), rtol=1e-3)

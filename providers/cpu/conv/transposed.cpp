@@ -13,8 +13,8 @@ namespace {
 constexpr int64_t kTileFilters = 192;
 constexpr int64_t kTileOutputs = 256;
 
-struct Scratch {
-  Scratch(kw::Call call, kw::Workspace& workspace)
+struct PhaseScratch {
+  PhaseScratch(kw::Call call, kw::Workspace& workspace)
       : conv(call),
         dtype(call.output().dtype()),
         weights(workspace.Take<std::byte>(call.input(1).numel() * ComputeBytes(dtype))),
@@ -33,7 +33,7 @@ struct Scratch {
 };
 
 template <class T>
-void ReorderWeights(kw::Call call, const Scratch& scratch) {
+void ReorderWeights(kw::Call call, const PhaseScratch& scratch) {
   const Convolution& conv = scratch.conv;
   const int64_t taps = conv.taps(), each = taps * conv.channels;
   call.ForRanges(
@@ -73,7 +73,7 @@ struct Tile : Region {
 };
 
 template <class T>
-void SumTaps(kw::Call call, const Scratch& scratch, const Tile& tile, T* sums, T* gemm) {
+void SumTaps(kw::Call call, const PhaseScratch& scratch, const Tile& tile, T* sums, T* gemm) {
   Convolution conv = scratch.conv;
   const int64_t filter = tile.item % conv.groups * conv.filters + tile.row;
   const int64_t width = tile.across.whole.taps, taps = conv.taps(), k = conv.channels;
@@ -111,7 +111,8 @@ void Spread(kw::Tensor y, const Convolution& conv, const Tile& tile, const T* su
 }
 
 template <class T>
-void ConvolvePhase(kw::Call call, const Scratch& scratch, const Phase& down, const Phase& across) {
+void ConvolvePhase(kw::Call call, const PhaseScratch& scratch, const Phase& down,
+                   const Phase& across) {
   const Convolution& conv = scratch.conv;
   const int64_t taps = conv.taps() / down.whole.stride / across.whole.stride + 1;
   Partition(call, conv.images * conv.groups, conv.filters, down.outputs() * across.outputs(),
@@ -126,7 +127,7 @@ void ConvolvePhase(kw::Call call, const Scratch& scratch, const Phase& down, con
       });
 }
 
-void ConvolveTransposed(kw::Call call, const Scratch& scratch) {
+void ConvolveTransposed(kw::Call call, const PhaseScratch& scratch) {
   const ConvAxis &height = scratch.conv.axes[1], &width = scratch.conv.axes[2];
   DispatchCompute(scratch.dtype, [&]<class T>() {
     ReorderWeights<T>(call, scratch);

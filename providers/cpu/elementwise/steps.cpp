@@ -10,6 +10,7 @@
 #include <span>
 
 #include "cpu/movement/plane.h"
+#include "cpu/simd/loop.h"
 #include "cpu/simd/vec.h"
 
 namespace keyway::cpu {
@@ -22,8 +23,6 @@ constexpr int64_t kStagingBytes = 16 << 10;
 constexpr int64_t kShortRow = 256, kVeryShortRow = 64;
 // The rows in a tile with a transposed operand, which then fill whole cache lines of it.
 constexpr int64_t kTransposedRows = 32;
-
-int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // Runs task(begin, end) over [0, count). Elements are independent, so unlike a sum's, these ranges
 // may follow the number of threads.

@@ -5,10 +5,10 @@
 #include <cstdint>
 
 #include "cpu/gemm/gemm.h"
+#include "cpu/simd/loop.h"
 
 namespace keyway::cpu {
 
-constexpr int64_t CeilDiv(int64_t count, int64_t unit) { return (count + unit - 1) / unit; }
 constexpr int64_t RoundUp(int64_t count, int64_t unit) { return CeilDiv(count, unit) * unit; }
 
 // A rectangle of a matrix.

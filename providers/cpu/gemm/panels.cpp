@@ -110,7 +110,7 @@ void MultiplyTile(const TileOperands<Compute<S>>& tile) {
 
 // By (rows - 1) * kTileVectors + vectors - 1.
 template <class S>
-constexpr auto kMicrokernels = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+constexpr auto kPanelKernels = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
   return std::array{&MultiplyTile < S, kIndex / kTileVectors + 1,
                     kIsHalf<S> ? kTileVectors : kIndex % kTileVectors + 1 > ...};
 }
@@ -122,7 +122,7 @@ constexpr auto kMicrokernels = []<int... kIndex>(std::integer_sequence<int, kInd
 template <class T>
 void MultiplyPanels(const Product& block, bool prefetch) {
   const auto& microkernels = DispatchFactor<T>(
-      block.b.dtype, []<class S>() -> auto& { return kMicrokernels<S>; });
+      block.b.dtype, []<class S>() -> auto& { return kPanelKernels<S>; });
   TileOperands<T> tile{.depth = block.k,
                        .a_row_stride = block.a.row_stride,
                        .a_col_stride = block.a.col_stride,

@@ -51,8 +51,8 @@ struct Mean {
 constexpr int64_t kBandFloats = 2048;
 
 // Pooling is two passes over a band of rows: down the windows, and then across them.
-struct Plan : Pooling {
-  Plan(kw::Call call, kw::Workspace& workspace)
+struct PoolPlan : Pooling {
+  PoolPlan(kw::Call call, kw::Workspace& workspace)
       : Pooling(call, call.output()),
         pitch(across.Pitch()),
         counts(workspace.Take<float>(across.out)),
@@ -102,7 +102,7 @@ HWY_INLINE void MergeEach(const WindowAxis& across, const float* row, const floa
 
 // Rows are counted through all the planes of the output.
 template <class Op, class S>
-void PoolRows(kw::Call call, const Plan& plan, int64_t begin, int64_t end, float* band) {
+void PoolRows(kw::Call call, const PoolPlan& plan, int64_t begin, int64_t end, float* band) {
   const WindowAxis down = plan.down, across = plan.across;
   const int64_t pitch = plan.pitch, band_rows = std::max<int64_t>(kBandFloats / pitch, 1);
   const float* const counts = plan.counts;
@@ -136,7 +136,7 @@ void PoolRows(kw::Call call, const Plan& plan, int64_t begin, int64_t end, float
   }
 }
 
-void Pool2d(kw::Call call, const Plan& plan) {
+void Pool2d(kw::Call call, const PoolPlan& plan) {
   const kw::Tensor y = call.output();
   plan.CountColumns(plan.counts);
   const auto pool = Dispatch<float, BF16, F16>(

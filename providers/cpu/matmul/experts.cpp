@@ -62,7 +62,8 @@ void MultiplyRuns(kw::Call call, const Scratch& scratch, int64_t run_count) {
   });
 
   const int64_t parts = CeilDiv(n, kCols);
-  const double cost = 0.03 * (scratch.rows / run_count + 8) * std::min(n, kCols) * k + 100;
+  const int64_t rows_each = scratch.rows / run_count;
+  const double cost = 0.03 * (rows_each + 8) * std::min(n, kCols) * k + 100;
   call.ForRanges(run_count * parts, Grain(cost), [&](int64_t begin, int64_t end, int worker) {
     T* const tile = scratch.tile.of<T>(worker);
     for (int64_t task = begin; task < end; ++task) {

@@ -14,14 +14,14 @@ namespace {
 constexpr int64_t kExactTerms = 256;
 static_assert(kExactTerms * 255 * 255 <= 1 << std::numeric_limits<float>::digits);
 
-constexpr int64_t kRows = 192;
-constexpr int64_t kCols = 192;
+constexpr int64_t kIntegerRows = 192;
+constexpr int64_t kIntegerCols = 192;
 
 // A tile of y: the sums of one stretch of terms, and of all so far.
-struct Scratch {
-  Scratch(kw::Call call, kw::Workspace& workspace) {
-    const int64_t rows = std::min(kRows, ProductBatch::MostRows(call));
-    const int64_t cols = std::min(kCols, call.output().dim(-1));
+struct IntegerScratch {
+  IntegerScratch(kw::Call call, kw::Workspace& workspace) {
+    const int64_t rows = std::min(kIntegerRows, ProductBatch::MostRows(call));
+    const int64_t cols = std::min(kIntegerCols, call.output().dim(-1));
     gemm = workspace.TakePerWorker<float>(GemmScratch<float>(rows, cols, kExactTerms));
     sums = workspace.TakePerWorker<float>(rows * cols);
     totals = workspace.TakePerWorker<double>(rows * cols);
@@ -55,7 +55,8 @@ void Saturate(const double* totals, Out* y, int64_t count) {
   });
 }
 
-void MultiplyTile(const Product& whole, const Region& tile, const Scratch& scratch, int worker) {
+void MultiplyTile(const Product& whole, const Region& tile, const IntegerScratch& scratch,
+                  int worker) {
   float* const sums = scratch.sums[worker];
   double* const totals = scratch.totals[worker];
   std::fill_n(totals, tile.rows * tile.cols, 0.0);
@@ -72,7 +73,7 @@ void MultiplyTile(const Product& whole, const Region& tile, const Scratch& scrat
   });
 }
 
-void MatmulInteger(kw::Call call, const Scratch& scratch) {
+void MatmulInteger(kw::Call call, const IntegerScratch& scratch) {
   const kw::Tensor a = call.input(0), b = call.input(1), y = call.output();
   const ProductBatch batch(call);
   const int64_t n = y.dim(-1), k = a.dim(-1), size = KW_BLOCK_BYTES(y.dtype());
@@ -83,7 +84,7 @@ void MatmulInteger(kw::Call call, const Scratch& scratch) {
                             .a = {item.a, a.dtype(), batch.row_stride(), a.stride(-1)},
                             .b = {item.b, b.dtype(), b.stride(-2), b.stride(-1)},
                             .c = {item.c, y.dtype(), n * size, size}};
-        part.ForEachTile(kRows, kCols,
+        part.ForEachTile(kIntegerRows, kIntegerCols,
                          [&](const Region& tile) { MultiplyTile(whole, tile, scratch, worker); });
       });
 }

@@ -49,8 +49,8 @@ void PackWeights(kw::Call call, kw_packed& packed) {
   });
 }
 
-struct Scratch {
-  Scratch(kw::Call call, kw::Workspace& workspace)
+struct ProductScratch {
+  ProductScratch(kw::Call call, kw::Workspace& workspace)
       : gemm(workspace, call.output().dtype(),
              GemmScratch(call.output().dtype(), ProductBatch::MostRows(call), call.output().dim(-1),
                          call.input(0).dim(-1))) {}
@@ -59,7 +59,7 @@ struct Scratch {
 };
 
 template <Op kOp>
-void Multiply(kw::Call call, const Scratch& scratch) {
+void Multiply(kw::Call call, const ProductScratch& scratch) {
   const kw::Tensor a = call.input(0), y = call.output();
   const ProductBatch batch(call);
   const int64_t size = KW_BLOCK_BYTES(y.dtype());

@@ -10,15 +10,16 @@
 namespace keyway::cpu {
 namespace {
 
-constexpr int64_t kRows = 12;
-constexpr int64_t kCols = 64;
+constexpr int64_t kSolveRows = 12;
+constexpr int64_t kSolveCols = 64;
 
 // The columns being solved are kept side by side, as panels are, so products need not pack them.
 template <class T>
-struct Scratch {
-  Scratch(kw::Call call, kw::Workspace& workspace)
-      : gemm(workspace.TakePerWorker<T>(GemmScratch<T>(kRows, kCols, call.output().dim(-2)))),
-        solved(workspace.TakePerWorker<T>(call.output().dim(-2) * kCols)) {}
+struct SolveScratch {
+  SolveScratch(kw::Call call, kw::Workspace& workspace)
+      : gemm(workspace.TakePerWorker<T>(
+            GemmScratch<T>(kSolveRows, kSolveCols, call.output().dim(-2)))),
+        solved(workspace.TakePerWorker<T>(call.output().dim(-2) * kSolveCols)) {}
 
   kw::PerWorker<T> gemm;
   kw::PerWorker<T> solved;
@@ -30,7 +31,7 @@ void Substitute(const Matrix& a, int64_t rows, int64_t cols, T* x) {
   constexpr int kVectors = 4;
   for (int64_t col = 0; col < cols; col += kVectors * kLanes<T>) {
     for (int64_t i = 0; i < rows; ++i) {
-      T* const row = x + i * kCols + col;
+      T* const row = x + i * kSolveCols + col;
       Vec<T> rest[kVectors];
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) rest[v] = Load(row + v * kLanes<T>);
@@ -38,7 +39,7 @@ void Substitute(const Matrix& a, int64_t rows, int64_t cols, T* x) {
         const Vec<T> factor = Splat(*a.From(i, j).as<T>());
 #pragma GCC unroll 4
         for (int v = 0; v < kVectors; ++v) {
-          rest[v] = hn::NegMulAdd(factor, Load(x + j * kCols + col + v * kLanes<T>), rest[v]);
+          rest[v] = hn::NegMulAdd(factor, Load(x + j * kSolveCols + col + v * kLanes<T>), rest[v]);
         }
       }
       const Vec<T> pivot = Splat(*a.From(i, i).as<T>());
@@ -50,18 +51,18 @@ void Substitute(const Matrix& a, int64_t rows, int64_t cols, T* x) {
 
 template <class T>
 void SolveColumns(int64_t size, int64_t cols, const Matrix& a, const Matrix& b, T* x, T* gemm) {
-  if (cols < kCols) std::fill_n(x, size * kCols, T{0});
-  Matrix above = RowMajor(x, kCols);
+  if (cols < kSolveCols) std::fill_n(x, size * kSolveCols, T{0});
+  Matrix above = RowMajor(x, kSolveCols);
   above.panel_stride = PanelWidth(kDType<T>) * sizeof(T);
-  for (int64_t row = 0; row < size; row += kRows) {
-    const int64_t rows = std::min(kRows, size - row);
-    T* const block = x + row * kCols;
+  for (int64_t row = 0; row < size; row += kSolveRows) {
+    const int64_t rows = std::min(kSolveRows, size - row);
+    T* const block = x + row * kSolveCols;
     Gemm({.m = rows,
           .n = cols,
           .k = row,
           .a = a.From(row, 0),
           .b = above,
-          .c = RowMajor(block, kCols),
+          .c = RowMajor(block, kSolveCols),
           .alpha = -1,
           .bias = b.From(row, 0)},
          gemm);
@@ -70,21 +71,21 @@ void SolveColumns(int64_t size, int64_t cols, const Matrix& a, const Matrix& b, 
 }
 
 template <class T>
-void SolveTri(kw::Call call, const Scratch<T>& scratch) {
+void SolveTri(kw::Call call, const SolveScratch<T>& scratch) {
   const kw::Tensor a = call.input(0), b = call.input(1), x = call.output();
-  const int64_t size = x.dim(-2), width = x.dim(-1), parts = CeilDiv(width, kCols);
+  const int64_t size = x.dim(-2), width = x.dim(-1), parts = CeilDiv(width, kSolveCols);
   const Loop batch({x, a, b}, 2);
   const int64_t grain = Grain(static_cast<double>(size) * (size + 30));
   call.ForRanges(batch.size() * parts, grain, [&](int64_t begin, int64_t end, int worker) {
     for (int64_t task = begin; task < end; ++task) {
       const Places places = batch.At(task / parts);
-      const int64_t col = task % parts * kCols;
-      const int64_t cols = std::min(kCols, width - col);
+      const int64_t col = task % parts * kSolveCols;
+      const int64_t cols = std::min(kSolveCols, width - col);
       const Matrix from_a{places.at(1), a.dtype(), a.stride(-2), a.stride(-1)};
       const Matrix from_b{places.at(2), b.dtype(), b.stride(-2), b.stride(-1)};
       T* const solved = scratch.solved[worker];
       SolveColumns(size, cols, from_a, from_b.From(0, col), solved, scratch.gemm[worker]);
-      NarrowMatrix(size, cols, solved, kCols, RowMajor(places.at<T>(0) + col, width));
+      NarrowMatrix(size, cols, solved, kSolveCols, RowMajor(places.at<T>(0) + col, width));
     }
   });
 }

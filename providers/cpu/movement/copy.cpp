@@ -16,8 +16,6 @@ constexpr int64_t kTileBytes = 128 << 10;
 // Of a row of a tile whose source lies across its rows.
 constexpr int64_t kCrossedRowBytes = 512;
 
-int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 // The length of each part, when `length` is cut as evenly as may be into parts of about `most`.
 int64_t PartLength(int64_t length, int64_t most) {
   if (length <= most) return length;

@@ -13,8 +13,8 @@ namespace {
 
 using Row = Lanes<float>;
 
-struct Scratch {
-  Scratch(kw::Call call, kw::Workspace& workspace)
+struct StateScratch {
+  StateScratch(kw::Call call, kw::Workspace& workspace)
       : y(call.output()),
         shape{y.dim(0), y.dim(1), y.dim(2), y.dim(3), y.dim(3)},
         buffers(shape.keys, workspace) {}
@@ -28,7 +28,8 @@ enum class StateOrder { kKeyValue, kValueKey };
 
 // From the state in `initial` to the second output, with y = step(slab, t) for each token.
 template <class Step>
-void Scan(kw::Call call, const Scratch& scratch, kw::Tensor initial, StateOrder order, Step step) {
+void Scan(kw::Call call, const StateScratch& scratch, kw::Tensor initial, StateOrder order,
+          Step step) {
   ForEachSlab(call, scratch.shape, scratch.buffers, [&](const Slab<float>& slab) {
     const auto state_in = [&](kw::Tensor states) {
       const Matrix state = MatrixOf(states, slab.batch, slab.head);
@@ -41,7 +42,7 @@ void Scan(kw::Call call, const Scratch& scratch, kw::Tensor initial, StateOrder 
   });
 }
 
-void RwkvWkv6(kw::Call call, const Scratch& scratch) {
+void RwkvWkv6(kw::Call call, const StateScratch& scratch) {
   const auto step = [=](const Slab<float>& slab, int64_t t) KEYWAY_INLINE {
     const float* k = slab.Keys(0, call.input(0), t);
     const float* r = slab.Keys(1, call.input(2), t);
@@ -62,7 +63,7 @@ void RwkvWkv6(kw::Call call, const Scratch& scratch) {
   Scan(call, scratch, call.input(5), StateOrder::kKeyValue, step);
 }
 
-void GatedLinearAttn(kw::Call call, const Scratch& scratch) {
+void GatedLinearAttn(kw::Call call, const StateScratch& scratch) {
   const auto step = [=](const Slab<float>& slab, int64_t t) KEYWAY_INLINE {
     const float* k = slab.Keys(0, call.input(0), t);
     const float* q = slab.Keys(1, call.input(2), t);
@@ -78,7 +79,7 @@ void GatedLinearAttn(kw::Call call, const Scratch& scratch) {
   Scan(call, scratch, call.input(4), StateOrder::kKeyValue, step);
 }
 
-void RwkvWkv7(kw::Call call, const Scratch& scratch) {
+void RwkvWkv7(kw::Call call, const StateScratch& scratch) {
   const auto step = [=](const Slab<float>& slab, int64_t t) KEYWAY_INLINE {
     const float* r = slab.Keys(0, call.input(0), t);
     const float* w = slab.Keys(1, call.input(1), t);
@@ -154,7 +155,7 @@ class DeltaRule {
   kw::Tensor gate_bias_, gate_scale_;
 };
 
-kw_status GatedDeltaNet(kw::Call call, const Scratch& scratch) {
+kw_status GatedDeltaNet(kw::Call call, const StateScratch& scratch) {
   const kw::Tensor states = call.input(5), rows = call.input(6), snapshots = call.output(1);
   if (const kw_status status = CheckRows(call, "rows", rows, states); status != KW_OK)
     return status;
@@ -170,7 +171,7 @@ kw_status GatedDeltaNet(kw::Call call, const Scratch& scratch) {
   return KW_OK;
 }
 
-kw_status GatedDeltaNetReplay(kw::Call call, const Scratch& scratch) {
+kw_status GatedDeltaNetReplay(kw::Call call, const StateScratch& scratch) {
   const kw::Tensor records = call.input(6), control = call.input(7), new_records = call.output(2);
   const Shape& shape = scratch.shape;
   const int64_t snapshots = call.attr(0).integer();

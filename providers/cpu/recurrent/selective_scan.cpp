@@ -13,8 +13,8 @@ namespace keyway::cpu::recurrent {
 namespace {
 
 template <class T>
-struct Scratch {
-  Scratch(kw::Call call, kw::Workspace& workspace)
+struct SelectiveScratch {
+  SelectiveScratch(kw::Call call, kw::Workspace& workspace)
       : keys(call.output(1).dim(-1)),
         buffers(keys, workspace),
         rates(workspace.TakePerWorker<T>(keys * Slab<T>::kWidth)) {}
@@ -94,7 +94,7 @@ struct Mamba {
 };
 
 template <class T>
-void SelectiveScan(kw::Call call, const Scratch<T>& scratch) {
+void SelectiveScan(kw::Call call, const SelectiveScratch<T>& scratch) {
   const kw::Tensor u = call.input(0);
   const Mamba<T> mamba{.x = u,
                        .dt = call.input(1),
@@ -112,7 +112,7 @@ void SelectiveScan(kw::Call call, const Scratch<T>& scratch) {
   });
 }
 
-kw_status SsmScan(kw::Call call, const Scratch<float>& scratch) {
+kw_status SsmScan(kw::Call call, const SelectiveScratch<float>& scratch) {
   const kw::Tensor states = call.input(0), x = call.input(1), ids = call.input(6);
   const kw::Tensor snapshots = call.output(1);
   if (const kw_status status = CheckRows(call, "ids", ids, states); status != KW_OK) return status;

@@ -21,8 +21,8 @@ namespace {
 constexpr int64_t kLongestChunk = 32;
 
 template <class T>
-struct Scratch {
-  Scratch(kw::Call call, kw::Workspace& workspace)
+struct ChunkScratch {
+  ChunkScratch(kw::Call call, kw::Workspace& workspace)
       : channels(call.input(0).dim(3)),
         keys(call.input(3).dim(3)),
         state(workspace.TakePerWorker<T>(keys * channels)),
@@ -43,7 +43,7 @@ struct Scratch {
 template <class T>
 class Head {
  public:
-  Head(kw::Call call, const Scratch<T>& scratch, int64_t batch, int64_t head, int worker)
+  Head(kw::Call call, const ChunkScratch<T>& scratch, int64_t batch, int64_t head, int worker)
       : call_(call), scratch_(scratch), batch_(batch), head_(head), worker_(worker) {}
 
   void Run(int64_t chunk) const {
@@ -139,13 +139,13 @@ class Head {
   }
 
   kw::Call call_;
-  const Scratch<T>& scratch_;
+  const ChunkScratch<T>& scratch_;
   int64_t batch_, head_;
   int worker_;
 };
 
 template <class T>
-void SsdChunkScan(kw::Call call, const Scratch<T>& scratch) {
+void SsdChunkScan(kw::Call call, const ChunkScratch<T>& scratch) {
   const kw::Tensor x = call.input(0);
   const int64_t chunk = std::min(call.attr(0).integer(), kLongestChunk), heads = x.dim(2);
   const int64_t grain = Grain(500 + (x.dim(1) + 8.0) * scratch.keys * scratch.channels / 12);

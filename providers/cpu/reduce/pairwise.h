@@ -4,9 +4,9 @@
 #include <bit>
 #include <cstdint>
 
-namespace keyway::cpu::reduction {
+#include "cpu/simd/loop.h"
 
-constexpr int64_t CeilDiv(int64_t count, int64_t unit) { return (count + unit - 1) / unit; }
+namespace keyway::cpu::reduction {
 
 // The most slots that Pairwise uses.
 constexpr int PairwiseSlots(int64_t count) {

@@ -17,6 +17,8 @@
 
 namespace keyway::cpu {
 
+constexpr int64_t CeilDiv(int64_t count, int64_t unit) { return (count + unit - 1) / unit; }
+
 // How many items, of about this cost each, repay the waking of a thread.
 constexpr int64_t Grain(double nanoseconds_each) {
   constexpr double kTaskNanoseconds = 16'000;

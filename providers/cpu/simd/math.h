@@ -160,11 +160,13 @@ HWY_INLINE V Exp(V x) {
   return detail::Scale(parts.ExpR(), parts.n);
 }
 
-// A cheaper e^x for x <= 0 or NaN, as in softmax. Within 2, and exactly 1 at 0. Results that would
-// be subnormal are 0, which also spares whatever uses them the CPU's slow path.
-template <class V, class T = Lane<V>>
+// A cheaper e^x for x <= 0 or NaN, as in softmax. Within 2, and exactly 1 at 0. Unless
+// kSubnormals, results that would be subnormal are 0, which spares whatever uses them the CPU's
+// slow path.
+template <bool kSubnormals = false, class V, class T = Lane<V>>
 HWY_INLINE V ExpNonPositive(V x) {
-  const auto vanishes = x < Splat(detail::Format<T>::kExpSubnormal);
+  using Format = detail::Format<T>;
+  const auto vanishes = x < Splat(kSubnormals ? Format::kExpZero : Format::kExpSubnormal);
   const detail::ExpParts<V> parts(x);
   V exp_r;
   if constexpr (sizeof(T) == 4) {
@@ -177,6 +179,9 @@ HWY_INLINE V ExpNonPositive(V x) {
 #if HWY_TARGET <= HWY_AVX3
   return detail::Scale(hn::IfThenZeroElse(vanishes, exp_r), parts.n);
 #else
+  if (kSubnormals)
+    return detail::Scale(hn::IfThenZeroElse(vanishes, exp_r),
+                         hn::IfThenZeroElse(vanishes, parts.n));
   return hn::IfThenZeroElse(vanishes, exp_r) *
          hn::IfThenZeroElse(vanishes, detail::PowerOfTwo(parts.n));
 #endif

@@ -53,7 +53,7 @@ HWY_NOINLINE void Exponentiate(Rows<const S> rows, Rows<Compute<S>> kept_rows,
     const Vec<T> max = Splat(normalizers.max[r]);
     const auto step = [=](Vec<T> sum, int64_t i, auto part) KEYWAY_INLINE {
       x.PrefetchNext(r, i);
-      const Vec<T> e = ExpNonPositive(Load(x[r] + i, part, -kInfinity<T>) - max);
+      const Vec<T> e = ExpNonPositive<true>(Load(x[r] + i, part, -kInfinity<T>) - max);
       if (kept) Store(e, kept[r] + i, part);
       return sum + e;
     };
@@ -137,7 +137,7 @@ class Exponentials : public Normalizers<T> {
       const S* const x = x_[row];
       const Vec<T> max = Splat(this->max[row]);
       Sweep<T>(x_.length, [=](int64_t i, auto part) KEYWAY_INLINE {
-        Store(finish(ExpNonPositive(Load(x + i, part) - max), i, part), y + i, part);
+        Store(finish(ExpNonPositive<true>(Load(x + i, part) - max), i, part), y + i, part);
       });
     }
   }
