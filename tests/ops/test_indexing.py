@@ -221,3 +221,14 @@ def test_no_index_fits_an_empty_axis(run, provider):
 def test_refusals(run, op, operands, attrs, named):
     with pytest.raises(KeywayError, match=named):
         run(op, *operands, provider="cpu", **attrs)
+
+
+def test_no_index_fits_an_empty_axis(run, provider):
+    base, src, index = normal((0, 2)), normal((1, 2)), np.array([7])
+    for op, operands, attrs in [
+        ("index_add", [index, src], {"axis": 0}),
+        ("scatter_add", [np.array([[7, 7]]), src], {"axis": 0}),
+        ("set_rows", [src, index], {}),
+    ]:
+        with pytest.raises(KeywayError, match=r"numel\(index\) == 0"):
+            run(op, base, *operands, provider=provider, **attrs)
