@@ -29,7 +29,8 @@ inline void Fingerprint::AddText(const char* text) {
   }
 }
 
-inline bool Fingerprint::AddTensors(const kw_tensor* const* tensors, size_t count) {
+[[gnu::always_inline]] inline bool Fingerprint::AddTensors(const kw_tensor* const* tensors,
+                                                           size_t count) {
   if (tensors == nullptr) return count == 0;
   for (const kw_tensor* tensor : std::span(tensors, count)) {
     if (tensor == nullptr) {

@@ -58,8 +58,11 @@ Result<host::HostOptions> HostOptionsFrom(const Arguments& arguments) {
   return options;
 }
 
-Result<std::unique_ptr<host::Dispatcher>> OpenHost(const Arguments& arguments) {
-  return host::Dispatcher::Open(KW_TRY(HostOptionsFrom(arguments)));
+Result<std::unique_ptr<host::Dispatcher>> OpenHost(const Arguments& arguments,
+                                                   Lockfiles lockfiles) {
+  host::HostOptions options = KW_TRY(HostOptionsFrom(arguments));
+  options.ignore_lockfile = lockfiles == Lockfiles::kIgnored;
+  return host::Dispatcher::Open(std::move(options));
 }
 
 bool IsLibraryPath(const host::fs::path& path) {

@@ -28,6 +28,9 @@ void Note(fmt::format_string<Args...> format, Args&&... args) {
 
 void PrintJson(const nlohmann::ordered_json& json);
 
+// One word to a POSIX shell.
+std::string ShellWord(std::string_view text);
+
 // "1 kernel", "2 kernels"
 std::string Count(size_t count, std::string_view noun);
 

@@ -6,6 +6,7 @@
 #include "cli/globals.h"
 #include "cli/output.h"
 #include "core/text.h"
+#include "loader/cpu.h"
 #include "loader/pack_reader.h"
 #include "loader/reason.h"
 #include "text/contract_sets.h"
@@ -16,6 +17,21 @@ namespace {
 namespace fs = host::fs;
 using host::Finding;
 using host::Level;
+
+// The loader would refuse these. They are warnings, since a later host may know them.
+std::vector<Finding> UnknownFeatures(const host::Pack& pack) {
+  std::vector<Finding> findings;
+  const auto warn = [&](const std::string& where, const Status& status) {
+    if (status || ReasonOf(status.error()) != host::Reason::kUnknownFeature) return;
+    findings.push_back(
+        {Level::kSchema, Finding::Kind::kWarning, where, "it " + status.error().message});
+  };
+  warn("provider.host_features", CheckHostFeatures(pack));
+  warn("provider.cpu_features", host::Cpu::This().Require(pack.cpu_features));
+  for (const host::Claim& claim : pack.claims)
+    warn(claim.where + ".cpu_features", host::Cpu::This().Require(claim.cpu_features));
+  return findings;
+}
 
 class Validator {
  public:
@@ -51,7 +67,12 @@ class Validator {
     }
     const auto dispatcher = KW_TRY(host::Dispatcher::Open({settings_}));
     for (const auto& provider : dispatcher->registry().providers()) {
-      if (provider->name == word && !provider->is_reference()) return provider->path;
+      if (provider->name != word) continue;
+      if (!provider->is_reference()) return provider->path;
+      return host::Fail(KW_INVALID_ARGUMENT,
+                        "{} is built in, and was checked when Keyway was built; name its folder of "
+                        "contracts to check those",
+                        word);
     }
     return fs::path(word);
   }
@@ -69,7 +90,10 @@ class Validator {
   }
 
   void CheckSet(std::span<const fs::path> files, host::Catalogue& catalogue) {
-    host::ContractFiles::Checked checked = host::ContractFiles(files).Check(catalogue, options_);
+    const host::ContractFiles contracts(files);
+    host::ContractFiles::Checked checked = contracts.Check(catalogue, options_);
+    for (const Finding& finding : UnknownFeatures(checked.pack))
+      checked.findings.push_back(contracts.Locate(finding));
     std::ranges::stable_sort(checked.findings, {}, [](const host::LocatedFinding& located) {
       return std::tie(located.file, located.line);
     });

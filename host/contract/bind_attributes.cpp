@@ -11,7 +11,7 @@ namespace {
 
 // An unset value if the text is not of that type.
 Result<Value> Read(Type type, std::string_view text) {
-  if (type == Type::kEnum) return Value::Enum(text);
+  if (type == Type::kEnum && !ParseNumber<int64_t>(text)) return Value::Enum(text);
   if (type == Type::kBool)
     return text == "true" || text == "false" ? Value::Bool(text == "true") : Value();
   if (type == Type::kList) {
@@ -34,6 +34,11 @@ Result<Value> Convert(const Attribute& attribute, const Argument& argument) {
   Value value = argument.text ? KW_TRY(Read(attribute.type, *argument.text)) : argument.value;
   if (attribute.type == Type::kList && value.type == Type::kInt)
     value = Value::List({value.integer});
+  // A choice may be given by its position.
+  if (value.type == Type::kInt && value.integer >= 0 &&
+      value.integer < std::ssize(attribute.choices)) {
+    value = Value::Enum(attribute.choices[value.integer]);
+  }
   if (!Fits(value.type, attribute.type)) {
     const std::string hint = attribute.type == Type::kList   ? ", such as 0,2"
                              : attribute.type == Type::kEnum ? ": " + Join(attribute.choices)

@@ -135,7 +135,8 @@ Result<std::vector<Call>> ParseCalls(const Catalogue& catalogue, std::string_vie
     const Op& op = *KW_TRY(catalogue.Find(name));
     std::vector<std::string> texts = {std::string(line.substr(name.size()))};
     if (name == line) texts = Collect(op.workloads, &Workload::call);
-    for (const std::string& each : texts) calls.push_back(KW_TRY(ParseCall(op, each, catalogue.dtypes)));
+    for (const std::string& each : texts)
+      calls.push_back(KW_TRY(ParseCall(op, each, catalogue.dtypes)));
     return {};
   };
   const std::vector<std::string_view> lines = Split(WithoutByteOrderMark(text), "\r\n");

@@ -116,11 +116,14 @@ class PackLowering {
     const std::string& name = source.name();
     if (!IsQualifiedName(name)) {
       report.Reject(Level::kSchema, "its name must be letters, digits and underscores");
+    } else if (contracts_.has_provider() && !name.starts_with(pack_.name + ".")) {
+      report.Reject(Level::kSchema, "a provider's own ops carry its name; call it \"{}.{}\"{}",
+                    pack_.name, name,
+                    catalogue_.ops.contains(name)
+                        ? ", or remove the block to implement the op that exists"
+                        : "");
     } else if (own_ops_.at(name) != &source || catalogue_.ops.contains(name)) {
       report.Reject(Level::kSchema, "another op has that name; rename one");
-    } else if (contracts_.has_provider() && !name.starts_with(pack_.name + ".")) {
-      report.Reject(Level::kSchema, "a provider's own ops carry its name; call it \"{}.{}\"",
-                    pack_.name, name);
     }
   }
 

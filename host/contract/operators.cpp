@@ -21,7 +21,9 @@ bool LengthsDiffer(const Value& a, const Value& b) {
 }
 
 Result<int64_t> Remainder(int64_t a, int64_t b) {
-  return Subtract(a, KW_TRY(Multiply(KW_TRY(FloorDivide(a, b)), b)));
+  if (b == 0) return Fail(KW_INVALID_ARGUMENT, "an integer is divided by zero");
+  const int64_t remainder = b == -1 ? 0 : a % b;
+  return remainder != 0 && (remainder < 0) != (b < 0) ? remainder + b : remainder;
 }
 
 template <auto kIntegers, class Reals>

@@ -3,16 +3,11 @@
 #include <algorithm>
 #include <map>
 
-#include "contract/call_text.h"
 #include "core/text.h"
+#include "evidence/cases.h"
 
 namespace keyway::host {
 namespace {
-
-// How much slower a kernel may be and still keep the rank that its priority gives it. The gate's
-// few runs are noisier than tuning's many.
-constexpr double kTunedMargin = 1.03;
-constexpr double kGateMargin = 1.30;
 
 using Timings = std::pair<Timing, Timing>;
 
@@ -41,22 +36,6 @@ std::string WhyPolicyExcludes(const Kernel& kernel, const Policy& policy) {
   if (policy.batch_invariant.value_or(false) && !claim.batch_invariant)
     return "it does not claim to be batch-invariant";
   return {};
-}
-
-// One of the op's workloads, moved to this key, by which to look up timings.
-std::optional<Call> TypicalCall(const Key& key, const DTypes& dtypes) {
-  for (const Workload& workload : key.op->workloads) {
-    Result<Request> request = ParseRequest(*key.op, workload.call, dtypes);
-    if (!request) continue;
-    for (size_t i = 0; i < request->inputs.size(); ++i) {
-      const kw_dtype dtype = key.dtypes[std::min(i, key.op->inputs.size() - 1)];
-      const Result<kw_tensor> retyped = MakeTensor(dtype, Shape(request->inputs[i]));
-      request->inputs[i] = retyped && Present(request->inputs[i]) ? *retyped : kw_tensor{};
-    }
-    if (Result<Call> call = BindQuietly(*request, dtypes); call && call->key() == key)
-      return *std::move(call);
-  }
-  return std::nullopt;
 }
 
 }  // namespace
@@ -122,10 +101,9 @@ bool Choice::Trusted(Candidate& candidate) {
 }
 
 // The leader by priority meets each kernel below it, and gives way to one that was measured faster.
-// Nothing is proven or timed before it matters.
+// Meeting only the next would let two slow packs shield each other.
 Candidate* Choice::Best() {
   Candidate* leader = nullptr;
-  bool raced = false;
   for (Candidate& rival : candidates_) {
     std::string& loss = losses_[&rival - candidates_.data()];
     loss.clear();
@@ -142,17 +120,15 @@ Candidate* Choice::Best() {
     } else if (second.provider->is_reference()) {
       loss = "the reference comes last";
     }
-    if (!loss.empty() || (!raced && !Trusted(rival))) continue;
-    if (!std::exchange(raced, true) && leader->state == State::kVerified &&
-        rival.state == State::kVerified)
+    if (!loss.empty() || !Trusted(rival)) continue;
+    if (leader->state == State::kVerified && rival.state == State::kVerified)
       evidence_.Race(first, second, call_);
 
     const std::optional<Timings> timings = evidence_.Compare(first, second, call_);
-    if (Loses(timings) && Trusted(rival)) {
+    if (Loses(timings)) {
       losses_[leader - candidates_.data()] =
           "it is slower: it " + Compared(timings->first, second, timings->second);
       leader = &rival;
-      raced = false;
       continue;
     }
     loss = first.claim->priority > second.claim->priority
@@ -206,6 +182,16 @@ std::vector<Candidate> Choice::candidates() const {
   }
   std::stable_partition(explained.begin(), explained.end(), std::mem_fn(&Candidate::chosen));
   return explained;
+}
+
+std::optional<Call> TypicalCall(const Key& key, const DTypes& dtypes) {
+  for (const Workload& workload : key.op->workloads) {
+    if (std::optional<Call> call = CallAtKey(workload.call, key, dtypes)) return call;
+  }
+  for (const std::string& example : key.op->examples) {
+    if (std::optional<Call> call = CallAtKey(example, key, dtypes)) return call;
+  }
+  return std::nullopt;
 }
 
 std::vector<KernelsAtKey> GroupByKey(std::span<const Kernel* const> kernels) {

@@ -51,6 +51,9 @@ class Choice {
   std::vector<std::string> losses_;
 };
 
+// One of the op's own calls, moved to this key, on which to compare its kernels.
+std::optional<Call> TypicalCall(const Key& key, const DTypes& dtypes);
+
 struct KernelsAtKey {
   Key key;
   std::vector<const Kernel*> kernels;

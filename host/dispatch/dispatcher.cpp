@@ -4,10 +4,26 @@
 #include <unordered_map>
 
 #include "contract/call_text.h"
+#include "core/text.h"
 #include "dispatch/journal.h"
 #include "dispatch/lockfile.h"
 
 namespace keyway::host {
+
+namespace {
+
+// A misspelt preference is no error, but would leave calls on a slower kernel in silence.
+void WarnOfIdlePreferences(const Settings& settings, const Policy& policy,
+                           const Registry& registry) {
+  const std::string preferred = policy.prefer.value_or("");
+  for (std::string_view entry : Split(preferred, ",")) {
+    entry = Trim(entry.substr(entry.find('=') + 1));
+    const auto provider = registry.FindProvider(entry.substr(0, entry.find(':')));
+    if (!provider) settings.Log(KW_LOG_WARNING, provider.error().In("prefer").message);
+  }
+}
+
+}  // namespace
 
 struct Dispatcher::Impl {
   explicit Impl(Settings resolved) : settings(std::move(resolved)), services(settings) {}
@@ -40,6 +56,8 @@ Result<std::unique_ptr<Dispatcher>> Dispatcher::Open(HostOptions options) {
   host.policy = options.policy.Over(KW_TRY(PolicyFromEnvironment(host.settings)));
   host.registry = KW_TRY(Registry::Open(host.settings, host.services));
   host.evidence = std::make_unique<Evidence>(host.settings, *host.registry, host.services);
+
+  WarnOfIdlePreferences(host.settings, host.policy, *host.registry);
 
   const auto named = [&](fs::path& path, const char* variable) {
     if (path.empty()) path = host.settings.Environment(variable);

@@ -18,7 +18,6 @@ struct HostOptions {
   fs::path lockfile;  // KEYWAY_LOCKFILE: choices to follow.
   fs::path trace;     // KEYWAY_TRACE: where to write a trace of every run.
   fs::path record;    // KEYWAY_RECORD: where to list the calls made, a line "OP CALL" for each.
-  // For writing a new one, which an old one must not get in the way of.
   bool ignore_lockfile = false;
 };
 

@@ -15,6 +15,9 @@ bool Contested(std::span<const Kernel* const> kernels) {
 // The ranking, as far as the first kernel that takes every call.
 std::vector<const Kernel*> PinsAt(const Dispatcher& host, const Key& key) {
   const bool contested = Contested(host.Ranked(key));
+  if (const auto call = contested ? TypicalCall(key, host.registry().dtypes()) : std::nullopt) {
+    host.Explain(*call);  // Choosing for it has the gate time the rivals.
+  }
   const bool lenient = host.policy().allow_unverified.value_or(false);
   std::vector<const Kernel*> pins;
   for (const Kernel* kernel : host.Ranked(key)) {

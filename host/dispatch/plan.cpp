@@ -2,6 +2,8 @@
 #include "dispatch/plan.h"
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 
 #include "dispatch/reports.h"
 
@@ -9,13 +11,20 @@ namespace keyway::host {
 namespace {
 
 // Only concat can have more.
-constexpr size_t kMostDirectOperands = 16;
+constexpr size_t kMostDirectInputs = 16;
 
 size_t Padded(size_t bytes) {
   return (bytes + Buffer::kAlignment - 1) / Buffer::kAlignment * Buffer::kAlignment;
 }
 
 uintptr_t Address(const kw_tensor* tensor) { return reinterpret_cast<uintptr_t>(tensor->data); }
+
+// The struct's size and the rank, as one word.
+uint64_t Head(const kw_tensor& tensor) {
+  uint64_t word = 0;
+  std::memcpy(&word, &tensor, sizeof word);
+  return word;
+}
 
 }  // namespace
 
@@ -29,16 +38,33 @@ bool SameElements(const kw_tensor& a, const kw_tensor& b) {
   return true;
 }
 
-bool Plan::Slot::Matches(const kw_tensor* given) const {
-  if (given == nullptr || !Present(planned)) return given == nullptr && !Present(planned);
-  if (given->struct_size < sizeof(kw_tensor) || given->rank != planned.rank) return false;
-  uint64_t difference = (given->dtype ^ planned.dtype) | given->packing |
-                        (given->device.kind ^ planned.device.kind) |
-                        (given->device.index ^ planned.device.index);
-  for (int axis = 0; axis < planned.rank; ++axis)
+[[gnu::always_inline]] inline uint64_t Plan::Slot::Difference(const kw_tensor& given) const {
+  if (Head(given) != Head(planned)) return 1;
+  uint64_t difference =
+      (given.dtype ^ planned.dtype) | given.packing |
+      (std::bit_cast<uint64_t>(given.device) ^ std::bit_cast<uint64_t>(planned.device));
+  for (int64_t axis = planned.rank; axis-- > 0;)
     difference |=
-        (given->dims[axis] ^ planned.dims[axis]) | (given->strides[axis] ^ planned.strides[axis]);
-  return difference == 0;
+        (given.dims[axis] ^ planned.dims[axis]) | (given.strides[axis] ^ planned.strides[axis]);
+  return difference;
+}
+
+bool Plan::Slot::Matches(const kw_tensor* given) const {
+  return given == nullptr ? !Present(planned) : Difference(*given) == 0;
+}
+
+[[gnu::always_inline]] inline bool Plan::Slot::Usable(const kw_tensor* given) const {
+  if (given == nullptr) [[unlikely]]
+    return !Present(planned);
+  return Difference(*given) == 0 && given->data != nullptr &&
+         (Address(given) & alignment_mask) == 0;
+}
+
+inline bool Plan::Slot::Apart(const kw_tensor* given, const Slot& other,
+                              const kw_tensor* others) const {
+  return given == nullptr || others == nullptr ||
+         Address(given) + extent.high <= Address(others) + other.extent.low ||
+         Address(others) + other.extent.high <= Address(given) + extent.low;
 }
 
 Result<std::unique_ptr<Plan>> Plan::Make(const Kernel& kernel, const Call& call,
@@ -46,6 +72,7 @@ Result<std::unique_ptr<Plan>> Plan::Make(const Kernel& kernel, const Call& call,
   std::unique_ptr<Plan> plan(new Plan(call, context));
   plan->PlanOperands(*kernel.claim);
   KW_TRY(plan->Prepare(kernel));
+  plan->ChooseDirectPath();
   if (context.trace != nullptr) plan->trace_label_ = TraceLabel(call, kernel, context.dtypes);
   return plan;
 }
@@ -99,9 +126,6 @@ Status Plan::Prepare(const Kernel& kernel) {
   launch_ = KW_TRY(Launch::Prepare(kernel, seen, context_.services, &context_.constants));
 
   workspace_size_ = launch_->workspace_size();
-  direct_ = context_.trace == nullptr && slots_.size() <= kMostDirectOperands &&
-            std::ranges::any_of(call_.outputs,
-                                [](const kw_tensor& output) { return ByteSize(output) > 0; });
   for (size_t i = 0; i < slots_.size(); ++i) {
     Slot& slot = slots_[i];
     if (i < inputs) slot.packed = launch_->packed(i);
@@ -111,7 +135,6 @@ Status Plan::Prepare(const Kernel& kernel) {
     workspace_size_ = slot.staged_at + ByteSize(slot.planned);
     if (workspace_size_ >> 56 != 0)
       return Fail(KW_LIMIT, "its copies are over the limit of 2^56 bytes");
-    direct_ = false;
   }
   return {};
 }
@@ -130,57 +153,60 @@ std::vector<std::string> Plan::Copies() const {
   return copies;
 }
 
-Status Plan::Run(Operands inputs, Operands outputs, void* workspace, void* stream) const {
-  const size_t input_count = call_.inputs.size(), output_count = call_.outputs.size();
-  const Slot* const output_slots = slots_.data() + input_count;
-  const kw_tensor* operands[kMostDirectOperands];
-  const kw_tensor** const results = operands + input_count;
-
-  const auto usable = [](const Slot& slot, const kw_tensor* given) {
-    return slot.Matches(given) &&
-           (given == nullptr ||
-            (given->data != nullptr && (Address(given) & slot.alignment_mask) == 0));
-  };
-  const auto apart = [&](const Slot& slot, const kw_tensor* given, size_t output) {
-    const kw_tensor* const result = results[output];
-    return given == nullptr || result == nullptr ||
-           Address(given) + slot.extent.high <= Address(result) + output_slots[output].extent.low ||
-           Address(result) + output_slots[output].extent.high <= Address(given) + slot.extent.low;
-  };
-  const auto gather = [&] {
-    if (!direct_ || inputs.size() > input_count || outputs.size() > output_count) return false;
-    if (workspace_size_ > 0 &&
-        (workspace == nullptr || reinterpret_cast<uintptr_t>(workspace) % Buffer::kAlignment != 0))
-      return false;
-    for (size_t o = 0; o < output_count; ++o) {
-      results[o] = o < outputs.size() ? outputs[o] : nullptr;
-      if (!usable(output_slots[o], results[o])) return false;
-      for (size_t earlier = 0; earlier < o; ++earlier) {
-        if (!apart(output_slots[o], results[o], earlier)) return false;
-      }
+template <size_t kInputs>
+kw_status Plan::RunDirectly(const Plan& plan, Operands inputs, const kw_tensor* const* outputs,
+                            void* workspace, void* stream, char* message) {
+  const size_t input_count = kInputs > 0 ? kInputs : plan.input_count_;
+  const int output_count = kInputs > 0 ? 1 : static_cast<int>(plan.output_count_);
+  const Slot* const slots = plan.slots_.data();
+  const Slot* const results = slots + input_count;
+  if (plan.workspace_size_ > 0 &&
+      (workspace == nullptr || reinterpret_cast<uintptr_t>(workspace) % Buffer::kAlignment != 0))
+    return kNotDirect;
+  for (int o = 0; o < output_count; ++o) {
+    if (!results[o].Usable(outputs[o])) [[unlikely]]
+      return kNotDirect;
+    for (int earlier = 0; earlier < o; ++earlier) {
+      if (!results[o].Apart(outputs[o], results[earlier], outputs[earlier])) return kNotDirect;
     }
-    for (size_t i = 0; i < input_count; ++i) {
-      const Slot& slot = slots_[i];
-      const kw_tensor* const given = i < inputs.size() ? inputs[i] : nullptr;
-      operands[i] = slot.packed != nullptr ? slot.packed : given;
-      if (slot.packed != nullptr) continue;
-      if (!usable(slot, given)) return false;
-      for (int o = 0; o < output_count; ++o) {
-        if (o != slot.updated_by && apart(slot, given, o)) continue;
-        if ((o != slot.updated_by && o != slot.may_be_output) || !SameElements(*given, *results[o]))
-          return false;
-      }
-    }
-    return true;
-  };
-  if (!gather()) [[unlikely]]
-    return RunCarefully(inputs, outputs, workspace, stream);
+  }
 
-  char message[KW_MESSAGE_SIZE];
-  const kw_status status = launch_->Run(operands, results, workspace, stream, message);
-  if (status != KW_OK) [[unlikely]]
-    return launch_->Failure(status, message);
-  return {};
+  const kw_tensor* operands[kInputs > 0 ? kInputs : kMostDirectInputs];
+#pragma GCC unroll 3
+  for (size_t i = 0; i < input_count; ++i) {
+    const Slot& slot = slots[i];
+    if (slot.packed != nullptr) [[unlikely]] {
+      operands[i] = slot.packed;
+      continue;
+    }
+    const kw_tensor* const given = operands[i] = i < inputs.size() ? inputs[i] : nullptr;
+    if (!slot.Usable(given)) [[unlikely]]
+      return kNotDirect;
+    for (int o = 0; o < output_count; ++o) {
+      if (o != slot.updated_by && slot.Apart(given, results[o], outputs[o])) [[likely]]
+        continue;
+      if ((o != slot.updated_by && o != slot.may_be_output) || !SameElements(*given, *outputs[o]))
+        return kNotDirect;
+    }
+  }
+  const kw_status status = plan.launch_->Run(operands, outputs, workspace, stream, message);
+  // Whatever a kernel returns, it must not be run a second time.
+  return status == kNotDirect ? KW_FAILED : status;
+}
+
+void Plan::ChooseDirectPath() {
+  const bool copies =
+      std::ranges::any_of(slots_, [](const Slot& slot) { return slot.staged_at >= 0; });
+  const bool empty = std::ranges::all_of(
+      call_.outputs, [](const kw_tensor& output) { return ByteSize(output) == 0; });
+  if (copies || empty || context_.trace != nullptr || input_count_ > kMostDirectInputs) {
+    run_directly_ = [](const Plan&, Operands, const kw_tensor* const*, void*, void*, char*) {
+      return kNotDirect;
+    };
+    return;
+  }
+  const std::array unrolled = {RunDirectly<0>, RunDirectly<1>, RunDirectly<2>, RunDirectly<3>};
+  run_directly_ = unrolled[output_count_ == 1 && input_count_ < unrolled.size() ? input_count_ : 0];
 }
 
 Status Plan::Run(const Call& call, void* workspace) const {

@@ -43,14 +43,28 @@ class Plan {
 
   // `workspace` has workspace_size() bytes, aligned to 64. Dims that are not fixed may be smaller
   // than planned, and operands may overlap or be misaligned.
-  Status Run(Operands inputs, Operands outputs, void* workspace, void* stream = nullptr) const;
+  Status Run(Operands inputs, Operands outputs, void* workspace, void* stream = nullptr) const {
+    char message[KW_MESSAGE_SIZE];
+    const bool counted = inputs.size() <= input_count_ && outputs.size() == output_count_;
+    const kw_status status =
+        counted ? run_directly_(*this, inputs, outputs.data(), workspace, stream, message)
+                : kNotDirect;
+    if (status == KW_OK) [[likely]]
+      return {};
+    return status == kNotDirect ? RunCarefully(inputs, outputs, workspace, stream)
+                                : launch_->Failure(status, message);
+  }
   Status Run(const Call& call, void* workspace) const;
 
  private:
   // What a run needs to know of one operand, worked out ahead.
   struct Slot {
-    // Whether `given` has the planned dtype, device, shape and strides.
+    // Zero if `given` has the planned dtype, device, shape and strides.
+    uint64_t Difference(const kw_tensor& given) const;
     bool Matches(const kw_tensor* given) const;
+    // Whether it matches, and has aligned data.
+    bool Usable(const kw_tensor* given) const;
+    bool Apart(const kw_tensor* given, const Slot& other, const kw_tensor* others) const;
 
     kw_tensor planned;
     Extent extent;
@@ -65,9 +79,17 @@ class Plan {
   };
   class Staging;
 
+  // Hands the operands straight to the kernel if they are just as planned, and otherwise returns
+  // kNotDirect. With kInputs > 0 there are that many inputs and one output, and the loops unroll.
+  template <size_t kInputs>
+  static kw_status RunDirectly(const Plan& plan, Operands inputs, const kw_tensor* const* outputs,
+                               void* workspace, void* stream, char* message);
+  static constexpr kw_status kNotDirect = INT32_MIN;
+
   Plan(const Call& call, const Context& context) : call_(call), context_(context) {}
   void PlanOperands(const Claim& claim);
   Status Prepare(const Kernel& kernel);
+  void ChooseDirectPath();
   Status RunCarefully(Operands inputs, Operands outputs, void* workspace, void* stream) const;
   Status CheckReshaped(std::span<const kw_tensor> operands) const;
 
@@ -76,8 +98,8 @@ class Plan {
   std::unique_ptr<Launch> launch_;
   std::vector<Slot> slots_;  // Inputs, then outputs.
   size_t workspace_size_ = 0;
-  // With the planned geometry, a run needs nothing but the kernel.
-  bool direct_ = false;
+  size_t input_count_ = call_.inputs.size(), output_count_ = call_.outputs.size();
+  decltype(&RunDirectly<0>) run_directly_ = nullptr;
   std::string trace_label_;
 };
 

@@ -130,7 +130,7 @@ Result<Checker::Fault> Checker::CheckBatch(const Kernel& kernel, Case test, cons
                                            const Operands& outputs) {
   const Claim& claim = *kernel.claim;
   // The first axis of a vector may be the one that the op works along.
-  const bool rows = test.call.inputs.size() > 0 && test.call.inputs[0].rank > 1;
+  const bool rows = !test.call.inputs.empty() && test.call.inputs[0].rank > 1;
   if (!rows || test.call.inputs[0].dims[0] < 2) return Fault();
   const int64_t position = Random(test.seed).Between(0, test.call.inputs[0].dims[0] - 1);
   // A group may take in another axis of the same length, so one that gives the same bits settles

@@ -16,8 +16,6 @@ namespace {
 constexpr double kRaceSeconds = 0.004;
 // The most effort that a race takes on. Making the operands is most of it.
 constexpr double kModestEffort = 2e7, kModestForReference = 1e6;
-// A race stands for calls this far from it: a factor of 50 in the size of an elementwise call.
-constexpr double kRaceReach = 8;
 
 // Halves the longest axis that both kernels allow, until the call is cheap to time.
 Call Modest(Call call, const Kernel& a, const Kernel& b, const DTypes& dtypes) {
@@ -104,7 +102,7 @@ void Evidence::Race(const Kernel& challenger, const Kernel& incumbent, const Cal
   const Call modest = Modest(call, challenger, incumbent, registry().dtypes());
   const auto settled = [&] {
     const auto known = store().Nearest(challenger, incumbent, modest);
-    return known && (known->a.tuned || known->distance <= kRaceReach);
+    return known && known->distance <= Store::kReach;
   };
   if (settled()) return;
   const std::lock_guard lock(impl_->gate);
@@ -113,7 +111,12 @@ void Evidence::Race(const Kernel& challenger, const Kernel& incumbent, const Cal
   const std::tuple race(&challenger, &incumbent, FormatCall(modest, registry().dtypes()));
   if (settled() || impl_->void_races.contains(race)) return;
 
-  if (const auto outcomes = impl_->examiner.Time(kernels, modest, kRaceSeconds)) {
+  auto outcomes = impl_->examiner.Time(kernels, modest, kRaceSeconds);
+  // One descheduled thread can spoil so short a race, and its result is kept. So an upset is rerun.
+  if (outcomes && (*outcomes)[0].seconds > kGateMargin * (*outcomes)[1].seconds) {
+    outcomes = impl_->examiner.Time(kernels, modest, 10 * kRaceSeconds);
+  }
+  if (outcomes) {
     store().Put(kernels, *outcomes, modest, false);
     store().Flush();
   }

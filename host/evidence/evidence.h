@@ -20,6 +20,11 @@ struct Verdict {
   std::string reason;
 };
 
+// How much slower a kernel may be and still keep the rank that its priority gives it. The gate's
+// few runs are noisier than tuning's many.
+inline constexpr double kTunedMargin = 1.03;
+inline constexpr double kGateMargin = 1.30;
+
 // One kernel's time for a call.
 struct Timing {
   double seconds = 0;
@@ -47,8 +52,8 @@ class Evidence {
   void Race(const Kernel& challenger, const Kernel& incumbent, const Call& call);
 
   // The times of two kernels on the stored call that is nearest to `call` (by log distance, with
-  // the same layouts) of those on which both were timed. Tuned timings come before the gate's.
-  // Copies that a kernel's layouts needed are counted in.
+  // the same layouts) of those on which both were timed. A tuned timing that is near comes before
+  // the gate's. Copies that a kernel's layouts needed are counted in.
   std::optional<std::pair<Timing, Timing>> Compare(const Kernel& a, const Kernel& b,
                                                    const Call& call);
 

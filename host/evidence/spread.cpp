@@ -31,7 +31,7 @@ std::vector<AxisGroup> FreeGroups(const Call& call, const DTypes& dtypes) {
 
 int64_t SomeLength(int64_t usual, Random& random) {
   const double most = std::clamp(4 * static_cast<double>(usual), 2048.0, 0x1p24);
-  const auto length = static_cast<int64_t>(std::exp2(random.Uniform(-1, std::log2(most))) + 0.5);
+  const int64_t length = std::llround(std::exp2(random.Uniform(-1, std::log2(most))));
   // Many real lengths are round, and kernels treat those differently.
   const int64_t unit = length >= 16 && random.Chance(0.4) ? (length >= 256 ? 64 : 16) : 1;
   return length / unit * unit;

@@ -131,6 +131,9 @@ std::optional<Store::Comparison> Store::Nearest(const Kernel& a, const Kernel& b
     seconds_of_b[timed.stored.run()] = timed.stored.seconds();
   }
   const ShapeClass shape = ShapeClass::Of(call);
+  const auto order = [](bool tuned, double distance) {
+    return std::pair(!tuned || distance > kReach, distance);
+  };
   std::optional<Comparison> best;
   for (const auto& [stored, its_shape] : RecordOf(a).timings[IdOf(a)]) {
     const auto rival = seconds_of_b.find(stored.run());
@@ -138,8 +141,7 @@ std::optional<Store::Comparison> Store::Nearest(const Kernel& a, const Kernel& b
       continue;
     const double distance = shape.DistanceTo(its_shape);
     if (!std::isfinite(distance)) continue;
-    if (best && std::pair(!best->a.tuned, best->distance) < std::pair(!stored.tuned(), distance))
-      continue;
+    if (best && order(best->a.tuned, best->distance) < order(stored.tuned(), distance)) continue;
     best = {{stored.seconds(), stored.call(), stored.tuned()},
             {rival->second, stored.call(), stored.tuned()},
             distance};

@@ -30,6 +30,9 @@ class Store {
     Timing a, b;
     double distance;
   };
+  // A timing stands for calls this far from it: a factor of 50 in the size of an elementwise call.
+  // Within that, a tuned one comes before the gate's.
+  static constexpr double kReach = 8;
   std::optional<Comparison> Nearest(const Kernel& a, const Kernel& b, const Call& call);
   // The outcomes of one interleaved run, for the kernels that were timed in it.
   void Put(std::span<const Kernel* const> kernels, std::span<const Outcome> outcomes,

@@ -47,8 +47,9 @@ class Launch {
   }
 
   // Operands as kw_call has them, packed ones already put in. `message` has KW_MESSAGE_SIZE bytes.
-  kw_status Run(const kw_tensor* const* inputs, const kw_tensor* const* outputs, void* workspace,
-                void* stream, char* message) const {
+  [[gnu::always_inline]] kw_status Run(const kw_tensor* const* inputs,
+                                       const kw_tensor* const* outputs, void* workspace,
+                                       void* stream, char* message) const {
     kw_call call = call_;
     call.inputs = inputs;
     call.outputs = outputs;

@@ -27,16 +27,21 @@ Result<Pack> LowerNote(const LibraryFile& library, Catalogue& catalogue,
                 "{}", pack.error().message);
 }
 
+Status CheckHostFeatures(const Pack& pack) {
+  // Everything in ABI 1.0 is always there, so no feature has a name yet.
+  if (pack.host_features.empty()) return {};
+  const std::string built = pack.abi_major == 0 ? ""
+                                                : fmt::format("was built for ABI {}.{} and ",
+                                                              pack.abi_major, pack.abi_minor);
+  return Refuse(
+      Reason::kUnknownFeature,
+      "{}requires the feature \"{}\", which this Keyway (ABI {}.{}) does not have; upgrade Keyway",
+      built, pack.host_features.front(), KW_ABI_MAJOR, KW_ABI_MINOR);
+}
+
 Status CheckPack(const Pack& pack) {
   if (pack.abi_major != 0) KW_TRY(CheckAbi(pack.abi_major, pack.abi_minor));
-  // Everything in ABI 1.0 is always there, so no feature has a name yet.
-  if (!pack.host_features.empty()) {
-    return Refuse(Reason::kUnknownFeature,
-                  "was built for ABI {}.{} and requires the feature \"{}\", which this Keyway (ABI "
-                  "{}.{}) does not have; upgrade Keyway",
-                  pack.abi_major, pack.abi_minor, pack.host_features.front(), KW_ABI_MAJOR,
-                  KW_ABI_MINOR);
-  }
+  KW_TRY(CheckHostFeatures(pack));
   for (const Finding& finding : pack.findings) {
     using enum Finding::Kind;
     if (finding.kind == kWarning || finding.kind == kUnknown) continue;

@@ -13,5 +13,7 @@ Result<Pack> LowerNote(const LibraryFile& library, Catalogue& catalogue,
 
 // Whether this host understands the pack, and its findings let it register.
 Status CheckPack(const Pack& pack);
+// The part of that which concerns `host_features`.
+Status CheckHostFeatures(const Pack& pack);
 
 }  // namespace keyway::host

@@ -231,7 +231,7 @@ class Registry::Builder {
   void WarnOfUnusedOptions() const {
     for (const std::string& option : settings_.provider_options) {
       const auto provider = registry_->FindProvider(option.substr(0, option.find('.')));
-      if (provider || provider.error().code != KW_NOT_FOUND) continue;
+      if (provider) continue;
       settings_.Log(KW_LOG_WARNING,
                     fmt::format("the option {} is unused: {}", option, provider.error().message));
     }

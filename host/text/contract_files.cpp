@@ -11,12 +11,6 @@
 namespace keyway::host {
 namespace {
 
-struct File {
-  std::string path;
-  ContractText text;
-  v1::Contracts contracts;
-};
-
 int CountOf(std::string_view field, const v1::Contracts& contracts) {
   if (field == "op") return contracts.op_size();
   if (field == "kernel") return contracts.kernel_size();
@@ -54,6 +48,12 @@ Result<std::vector<fs::path>> ListContractFiles(const fs::path& path) {
 }
 
 struct ContractFiles::State {
+  struct File {
+    std::string path;
+    ContractText text;
+    v1::Contracts contracts;
+  };
+
   void Report(const fs::path& path, int line, std::string message,
               Finding::Kind kind = Finding::Kind::kError) {
     unreadable.push_back({{Level::kSchema, kind, "", std::move(message)}, path.string(), line});
@@ -117,6 +117,10 @@ ContractFiles::ContractFiles(std::span<const fs::path> paths) : state_(std::make
 }
 
 ContractFiles::~ContractFiles() = default;
+
+LocatedFinding ContractFiles::Locate(const Finding& finding) const {
+  return state_->Locate(finding);
+}
 
 ContractFiles::Checked ContractFiles::Check(Catalogue& catalogue,
                                             const LowerOptions& options) const {

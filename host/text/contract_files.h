@@ -38,6 +38,9 @@ class ContractFiles {
   // Lowers them into `catalogue`. Files with no `provider` block may restate the ops that it holds.
   Checked Check(Catalogue& catalogue, const LowerOptions& options = {}) const;
 
+  // For a finding about the pack that is made elsewhere.
+  LocatedFinding Locate(const Finding& finding) const;
+
   // The bytes for a provider's note, stamped with the ABI version and with how much of each op is
   // known. Fails with all findings, one to a line, unless they are only warnings.
   Result<std::string> Serialize(Catalogue catalogue) const;

@@ -25,13 +25,13 @@ Content ContentOf(const fs::path& path) {
   return has_own_ops || !contracts.kernel().empty() ? Content::kPartOfPack : Content::kCatalogue;
 }
 
-struct File {
+struct SortedFile {
   fs::path path, folder;
   Content content;
 };
 
-std::vector<File> Survey(std::span<const fs::path> paths) {
-  std::vector<File> files;
+std::vector<SortedFile> Survey(std::span<const fs::path> paths) {
+  std::vector<SortedFile> files;
   std::set<fs::path> seen;
   for (const fs::path& given : paths) {
     const Result<std::vector<fs::path>> listed = ListContractFiles(given);
@@ -54,20 +54,21 @@ std::optional<size_t> PackAround(fs::path folder, const std::map<fs::path, size_
 }  // namespace
 
 ContractSets SortIntoSets(std::span<const fs::path> paths) {
-  const std::vector<File> files = Survey(paths);
+  const std::vector<SortedFile> files = Survey(paths);
   ContractSets sets;
   std::map<fs::path, size_t> packs;  // By folder.
-  for (const File& file : files) {
+  for (const SortedFile& file : files) {
     if (file.content != Content::kProvider) continue;
     packs.emplace(file.folder, sets.packs.size());
     sets.packs.push_back({file.path});
   }
   // A file that cannot be read may hold another provider.
-  const bool one_provider = sets.packs.size() == 1 &&
-                            std::ranges::count(files, Content::kUnreadable, &File::content) == 0;
+  const bool one_provider =
+      sets.packs.size() == 1 &&
+      std::ranges::count(files, Content::kUnreadable, &SortedFile::content) == 0;
 
   std::map<fs::path, std::vector<fs::path>> strays;
-  for (const File& file : files) {
+  for (const SortedFile& file : files) {
     if (file.content == Content::kProvider) continue;
     if (const std::optional<size_t> pack = PackAround(file.folder, packs)) {
       sets.packs[*pack].push_back(file.path);

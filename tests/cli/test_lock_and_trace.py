@@ -31,6 +31,12 @@ def test_flags_outrank_the_environment(keyway):
     assert chosen(keyway, *NEG, "--require", "cpu", KEYWAY_REQUIRE="reference") == "cpu"
 
 
+def test_a_misspelt_preference_or_option_is_reported(keyway):
+    assert 'did you mean "cpu"' in keyway("explain", *NEG, "--prefer", "cpuu").stderr
+    done = keyway("explain", *NEG, env=os.environ | {"KEYWAY_PROVIDER_OPTIONS": "cpu.isa=avx5"})
+    assert "isa=avx5" in done.stderr
+
+
 @pytest.mark.parametrize("variable", ["KEYWAY_PRECISION", "KEYWAY_DETERMINISTIC"])
 def test_a_bad_variable_is_named(keyway, variable):
     done = keyway("explain", *NEG, status=1, env=os.environ | {variable: "very"})
@@ -48,6 +54,7 @@ def test_a_lockfile_fails_without_what_it_pins(keyway, probe):
     assert chosen(keyway, *NEG, *probe, "--lockfile", "keyway.lock") == "probe"
     message = keyway.error("explain", *NEG, "--lockfile", "keyway.lock")
     assert "keyway.lock: cannot be followed" in message and "probe" in message
+    assert "cpu" in keyway("providers", "--lockfile", "keyway.lock").stdout
     keyway("lock", "neg", env=os.environ | {"KEYWAY_LOCKFILE": "keyway.lock"})
     assert chosen(keyway, *NEG, "--lockfile", "keyway.lock") == "cpu"
 

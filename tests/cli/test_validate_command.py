@@ -167,3 +167,12 @@ def test_a_providers_entry_points_must_resolve(keyway, build_project, source_dir
 def test_a_file_that_is_no_provider(keyway):
     Path("notes.so").write_text("not a library")
     assert places(keyway.json("validate", "notes.so", status=1)) == [("notes.so", 0, "schema")]
+
+
+def test_a_feature_that_the_loader_would_not_know_is_a_warning(keyway):
+    text = CLEAN.replace('version: "1.0"', 'version: "1.0"  host_features: "zz"')
+    Path("a.textproto").write_text(text.replace('in_place: "x"', 'cpu_features: "avx51f"'))
+    done = keyway("validate", "a.textproto", "--strict", status=1)
+    report = done.stdout + done.stderr
+    assert "a.textproto:1: " in report and '"zz"' in report
+    assert "a.textproto:14: " in report and 'did you mean "avx512f"' in report

@@ -94,7 +94,7 @@ TEST_F(Calls, ShowTheRuleBrokenAndTheNearestValidChoice) {
 }
 
 TEST_F(Calls, FillInDefaultsFromShapes) {
-  const Call call = *Parse("project f32[16] f32[2,16] mode=sum groups=1");
+  const Call call = *Parse("project f32[16] f32[2,16] mode=1 groups=1");
   EXPECT_EQ(call.attributes[1].real, 0.25);
   EXPECT_EQ(call.attributes[2].integer, 1);
   EXPECT_EQ(call.attributes[3].type, Type::kUnset);

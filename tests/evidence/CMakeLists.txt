@@ -81,6 +81,7 @@ set(uneven_kernels
   neg negate_fussy ${f32})
 evidence_pack(uneven uneven uneven.c KERNELS ${uneven_kernels})
 evidence_pack(uneven_rebuilt uneven uneven.c DEFINES WRONG KERNELS ${uneven_kernels})
+evidence_pack(sluggish sluggish uneven.c KERNELS relu rectify_slow "${f32} priority: 300")
 
 evidence_pack(markup markup uneven.c KERNELS markup.negate negate_steady ${f32} OPS [[op {
   name: "markup.negate"  variant_of: "neg"

@@ -27,6 +27,21 @@ def test_a_kernel_ten_times_slower_is_never_the_default(call, explain):
     assert "it is slower: it took" in rows["rectify_slow"]["reason"]
 
 
+def test_two_slow_kernels_do_not_shield_each_other(keyway, pack):
+    rows = keyway.json("explain", "relu", "f32[4096]", "--plugin-dir", pack("sluggish"))
+    assert [row["chosen"] for row in rows if row["entry_point"] == "rectify_slow"] == [False, False]
+
+
+def test_a_distant_tuned_call_does_not_stand_in_for_the_gate(keyway, chosen):
+    keyway("tune", "neg", "f32[2]")
+    assert chosen("neg", "f32[5000]") != "negate_patchy"
+
+
+def test_a_lockfile_does_not_pin_a_slow_kernel_for_a_whole_key(keyway, explain):
+    keyway("lock", "relu")
+    assert not explain("relu", "f32[777]", "--lockfile", "keyway.lock")["rectify_slow"]["chosen"]
+
+
 def test_tuning_ranks_a_kernel_lower_where_it_is_slow(keyway, chosen):
     keyway("tune", "neg")
     # With no helper there is no race, so only the stored timings can decide.

@@ -180,7 +180,12 @@ class Host:
         ]
 
     def request(
-        self, op: str, operands: Sequence[Any], provider: str | None, out: Any, attrs: dict[str, Any]
+        self,
+        op: str,
+        operands: Sequence[Any],
+        provider: str | None,
+        out: Any,
+        attrs: dict[str, Any],
     ) -> tuple[Request, list[Array | None], list[Array | None]]:
         inputs = [None if operand is None else np.asarray(operand) for operand in operands]
         request = Request(

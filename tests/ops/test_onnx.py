@@ -13,8 +13,9 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from host import DTYPES, Host, Unmapped
 from onnx import numpy_helper
+
+from host import DTYPES, Host, Unmapped
 
 DATA = Path("/usr/share/libonnx-testdata/data/node")
 MAPPINGS = {

@@ -48,9 +48,7 @@ Result<host::Lockfile> LockWhatIsNamed(const host::Dispatcher& dispatcher,
 }
 
 Result<Exit> WriteLockfile(const Arguments& arguments) {
-  host::HostOptions options = KW_TRY(HostOptionsFrom(arguments));
-  options.ignore_lockfile = true;
-  const auto dispatcher = KW_TRY(host::Dispatcher::Open(std::move(options)));
+  const auto dispatcher = KW_TRY(OpenHost(arguments, Lockfiles::kIgnored));
   const host::Lockfile lockfile = KW_TRY(LockWhatIsNamed(*dispatcher, arguments));
   const std::string path = arguments.Has("--output") ? arguments.Text("--output") : "keyway.lock";
   KW_TRY(host::ReplaceFile(

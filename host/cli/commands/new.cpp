@@ -49,14 +49,7 @@ Status WriteFolder(const fs::path& folder, const std::vector<SourceFile>& files)
 
 // A path as one word of a shell command.
 std::string Quoted(const fs::path& path) {
-  const std::string text = path.string().starts_with('-') ? "./" + path.string() : path.string();
-  const auto plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '/' || c == '.' || c == '_' || c == '-';
-  };
-  if (std::ranges::all_of(text, plain)) return text;
-  std::string quoted = "'";
-  for (const char c : text) quoted += c == '\'' ? "'\\''" : std::string(1, c);
-  return quoted + "'";
+  return ShellWord(path.string().starts_with('-') ? "./" + path.string() : path.string());
 }
 
 Result<Exit> New(const Arguments& arguments) {

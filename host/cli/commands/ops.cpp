@@ -123,7 +123,7 @@ void PrintPage(const Op& op, const host::Registry& registry) {
 }
 
 Result<Exit> ListOps(const Arguments& arguments) {
-  const auto dispatcher = KW_TRY(OpenHost(arguments));
+  const auto dispatcher = KW_TRY(OpenHost(arguments, Lockfiles::kIgnored));
   const host::Registry& registry = dispatcher->registry();
   if (arguments.Has("--json")) {
     PrintJson(KW_TRY(host::OpsReport(registry.catalogue(), arguments.Text("OP"))));

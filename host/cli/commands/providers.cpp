@@ -9,7 +9,7 @@ namespace keyway::cli {
 namespace {
 
 Result<Exit> ListProviders(const Arguments& arguments) {
-  const auto dispatcher = KW_TRY(OpenHost(arguments));
+  const auto dispatcher = KW_TRY(OpenHost(arguments, Lockfiles::kIgnored));
   if (arguments.Has("--json")) {
     PrintJson(host::ProvidersReport(*dispatcher));
     return Exit::kSuccess;

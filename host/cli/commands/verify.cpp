@@ -61,28 +61,16 @@ Result<std::vector<const Kernel*>> ChooseKernels(const host::Registry& registry,
               op_names[0], op_names[0]);
 }
 
-// One word to a POSIX shell.
-std::string Quoted(std::string_view text) {
-  const auto plain = [](char c) {
-    return std::isalnum(static_cast<unsigned char>(c)) ||
-           std::string_view("_-+./,=").find(c) != std::string_view::npos;
-  };
-  if (!text.empty() && std::ranges::all_of(text, plain)) return std::string(text);
-  std::string quoted = "'";
-  for (const char c : text) quoted += c == '\'' ? "'\\''" : std::string(1, c);
-  return quoted + "'";
-}
-
 // It names the library by its path, so that it works from any folder and with no other option.
 std::string ReplayCommand(const Verified& verified, const host::Settings& settings) {
   if (verified.result.failing_case.empty()) return {};
   const Provider& provider = *verified.kernel->provider;
   const std::string options = host::Join(settings.provider_options, ",");
   return fmt::format("{}keyway verify {} --op {} --case {}",
-                     options.empty() ? "" : "KEYWAY_PROVIDER_OPTIONS=" + Quoted(options) + " ",
-                     Quoted(provider.is_reference() ? provider.name : provider.path.string()),
-                     Quoted(verified.kernel->claim->op->name),
-                     Quoted(verified.result.failing_case));
+                     options.empty() ? "" : "KEYWAY_PROVIDER_OPTIONS=" + ShellWord(options) + " ",
+                     ShellWord(provider.is_reference() ? provider.name : provider.path.string()),
+                     ShellWord(verified.kernel->claim->op->name),
+                     ShellWord(verified.result.failing_case));
 }
 
 host::Json ToJson(std::span<const Verified> results, const host::Dispatcher& dispatcher) {
