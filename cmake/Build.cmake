@@ -20,6 +20,20 @@ if(KEYWAY_WERROR)
   add_compile_options(-Werror)
 endif()
 
+# Most of a source file's time in the compiler, and in clang-tidy, goes on its headers. So the files
+# of a folder are compiled together, and their file-local names must differ.
+option(KEYWAY_UNITY "Compile the sources of a folder together: quicker from cold, slower to edit" ON)
+function(keyway_unity target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${KEYWAY_UNITY} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
 # Sets `variable` to the files that match the patterns, in and below the current folder.
 function(keyway_glob variable)
   file(GLOB_RECURSE files CONFIGURE_DEPENDS ${ARGN})

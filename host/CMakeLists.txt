@@ -17,6 +17,7 @@ function(keyway_layer name)
   add_library(keyway_${name} STATIC ${sources})
   target_include_directories(keyway_${name} PUBLIC ${headers})
   target_link_libraries(keyway_${name} PUBLIC ${ARGN})
+  keyway_unity(keyway_${name})
 endfunction()
 
 keyway_layer(core Keyway::abi fmt::fmt Threads::Threads ${XXHASH_LIBRARY})
@@ -24,6 +25,8 @@ target_include_directories(keyway_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 
 keyway_layer(io keyway_core)
 target_link_libraries(keyway_io PRIVATE nlohmann_json::nlohmann_json)
+# Each file kind has the same parts, under the same names.
+set_target_properties(keyway_io PROPERTIES UNITY_BUILD OFF)
 
 keyway_layer(contract keyway_core keyway_proto)
 

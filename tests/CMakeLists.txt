@@ -10,6 +10,7 @@ function(keyway_test name)
   target_compile_options(${name}_test PRIVATE -O0)
   # One folder below the prefix, as bin/ is, so that a test finds the helper and the providers.
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  keyway_unity(${name}_test)
   add_test(NAME ${name} COMMAND ${name}_test)
 endfunction()
 

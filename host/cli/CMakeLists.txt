@@ -9,6 +9,8 @@ target_link_libraries(keyway_cli PRIVATE
   keyway_dispatch keyway_text keyway_io CLI11::CLI11 nlohmann_json::nlohmann_json)
 add_dependencies(keyway_cli keyway_helper)
 
+keyway_unity(keyway_cli)
+
 # Nothing here is hot, and CLI11 is slow to optimize.
 target_compile_options(keyway_cli PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
 set_source_files_properties(main.cpp PROPERTIES

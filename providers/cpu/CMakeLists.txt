@@ -23,6 +23,7 @@ foreach(isa IN LISTS KEYWAY_CPU_ISAS)
   # Fused multiply-adds are written out, so that no compiler changes a result.
   target_compile_options(keyway_cpu_${isa} PRIVATE
     ${${isa}_flags} -ffp-contract=off -fno-math-errno -fno-exceptions)
+  keyway_unity(keyway_cpu_${isa})
   keyway_seal_objects(keyway_cpu_${isa} ${isa}.o)
   list(APPEND sealed ${isa}.o)
 endforeach()

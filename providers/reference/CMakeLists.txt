@@ -4,6 +4,7 @@ add_library(keyway_reference_objects OBJECT ${sources} contracts.c)
 target_link_libraries(keyway_reference_objects PRIVATE keyway_provider_common)
 target_compile_definitions(keyway_reference_objects PRIVATE KEYWAY_REGISTRY="keyway_reference")
 target_compile_options(keyway_reference_objects PRIVATE -ffp-contract=off)
+keyway_unity(keyway_reference_objects)
 
 # An ordinary provider, linked into the host with its entry under another name.
 keyway_seal_objects(keyway_reference_objects reference.o
