@@ -223,7 +223,7 @@ def test_refusals(run, op, operands, attrs, named):
         run(op, *operands, provider="cpu", **attrs)
 
 
-def test_no_index_fits_an_empty_axis(run, provider):
+def test_nothing_is_written_into_an_empty_axis(run, provider):
     base, src, index = normal((0, 2)), normal((1, 2)), np.array([7])
     for op, operands, attrs in [
         ("index_add", [index, src], {"axis": 0}),
