@@ -25,6 +25,8 @@ endif()
 option(KEYWAY_UNITY "Compile the sources of a folder together: quicker from cold, slower to edit" ON)
 function(keyway_unity target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${KEYWAY_UNITY} UNITY_BUILD_MODE GROUP)
+  # GCC takes the included sources for headers, where it would be right to warn.
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
   get_target_property(sources ${target} SOURCES)
   list(FILTER sources INCLUDE REGEX "\\.cpp$")
   foreach(source IN LISTS sources)
