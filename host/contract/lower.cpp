@@ -92,8 +92,9 @@ class PackLowering {
     const Reporter report = About("block_type", index, source.name());
     if (!IsQualifiedName(source.name()))
       return report.Reject(Level::kSchema, "its name must be letters, digits and underscores");
-    const Status declared =
-        catalogue_.dtypes.Declare(source.name(), source.block_length(), source.block_bytes());
+    const Status declared = catalogue_.dtypes.Declare(
+        source.name(), source.block_length(), source.block_bytes(),
+        source.has_gguf_type() ? std::optional(source.gguf_type()) : std::nullopt);
     if (!declared) return report.Add(Level::kDType, declared.error());
     pack_.block_types.push_back(source.name());
   }

@@ -19,7 +19,7 @@ namespace keyway::host {
 enum class Tier : uint8_t { kExact, kStandard, kFast };
 
 struct Tolerance {
-  enum class Scale : uint8_t { kExact = 1, kResult, kAbsolute, kRowMax, kTensorMax };
+  enum class Scale : uint8_t { kExact = 1, kResult, kAbsolute, kRowMax, kTensorMax, kDecoded };
 
   // The largest claim that a tier admits.
   double cap(Tier tier) const { return caps[static_cast<size_t>(tier)]; }

@@ -7,11 +7,12 @@
 namespace keyway::host {
 
 DTypes::DTypes()
-    : types_{{"f32", KW_F32},       {"f64", KW_F64}, {"f16", KW_F16}, {"bf16", KW_BF16},
-             {"f8e4m3", KW_F8E4M3}, {"i8", KW_I8},   {"i16", KW_I16}, {"i32", KW_I32},
-             {"i64", KW_I64},       {"u8", KW_U8},   {"u32", KW_U32}, {"bool", KW_BOOL}} {}
+    : types_{{"f32", KW_F32, 0},    {"f64", KW_F64, 28}, {"f16", KW_F16, 1},  {"bf16", KW_BF16, 30},
+             {"f8e4m3", KW_F8E4M3}, {"i8", KW_I8, 24},   {"i16", KW_I16, 25}, {"i32", KW_I32, 26},
+             {"i64", KW_I64, 27},   {"u8", KW_U8},       {"u32", KW_U32},     {"bool", KW_BOOL}} {}
 
-Status DTypes::Declare(std::string_view name, int64_t block_length, int64_t block_bytes) {
+Status DTypes::Declare(std::string_view name, int64_t block_length, int64_t block_bytes,
+                       std::optional<uint32_t> gguf_type) {
   constexpr int64_t kLargest = 0xFFFF;
   if (block_length < 2 || block_length > kLargest || block_bytes < 1 || block_bytes > kLargest) {
     return Fail(KW_LIMIT,
@@ -25,8 +26,12 @@ Status DTypes::Declare(std::string_view name, int64_t block_length, int64_t bloc
       return Fail(KW_BAD_DATA, "block type \"{}\" clashes with the dtype \"{}\"; rename it", name,
                   known.name);
     }
+    if (gguf_type && known.gguf_type == gguf_type) {
+      return Fail(KW_BAD_DATA, "block type \"{}\" has the gguf_type of \"{}\", {}; give it another",
+                  name, known.name, *gguf_type);
+    }
   }
-  types_.push_back({std::string(name), dtype});
+  types_.push_back({std::string(name), dtype, gguf_type});
   return {};
 }
 

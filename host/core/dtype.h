@@ -1,6 +1,7 @@
 // The names of dtypes.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,6 +15,8 @@ namespace keyway::host {
 struct NamedDType {
   std::string name;
   kw_dtype dtype;
+  // The number that stands for it in GGUF files.
+  std::optional<uint32_t> gguf_type;
 };
 
 // The scalar dtypes, and the block types that contracts have declared.
@@ -24,7 +27,8 @@ class DTypes {
   DTypes();
 
   // Declaring the same type twice is harmless; declaring a name in two ways is an error.
-  Status Declare(std::string_view name, int64_t block_length, int64_t block_bytes);
+  Status Declare(std::string_view name, int64_t block_length, int64_t block_bytes,
+                 std::optional<uint32_t> gguf_type = {});
 
   Result<kw_dtype> Find(std::string_view name) const;
   // "none" for KW_NONE.

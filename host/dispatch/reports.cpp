@@ -44,7 +44,8 @@ Result<std::vector<const Op*>> OpsNamed(const Catalogue& catalogue, std::string_
 }
 
 Json Describe(const Tolerance& tolerance) {
-  constexpr const char* kScales[] = {"", "exact", "result", "absolute", "row_max", "tensor_max"};
+  constexpr const char* kScales[] = {"",        "exact",      "result", "absolute",
+                                     "row_max", "tensor_max", "decoded"};
   return Object()("scale", kScales[static_cast<size_t>(tolerance.scale)])(
              "exact", tolerance.cap(Tier::kExact))("standard", tolerance.cap(Tier::kStandard))(
              "fast", tolerance.cap(Tier::kFast))("floor", Text(tolerance.floor))(

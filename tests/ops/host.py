@@ -4,6 +4,7 @@ import ctypes as c
 import json
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,17 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "u32": np.dtype(np.uint32),
     "bool": np.dtype(np.bool_),
 }
+
+
+@dataclass
+class Blocks:
+    """A tensor of a block type. The last axis of `data` is the bytes of a row, and is dense."""
+
+    dtype: str
+    data: Array
+
+
+Operand = Array | Blocks | None
 
 
 class KeywayError(Exception):
@@ -142,6 +154,7 @@ class Host:
         dtypes = self.query("dtypes")
         self.codes = {DTYPES[d["name"]]: d["code"] for d in dtypes if d["name"] in DTYPES}
         self.dtypes = {code: dtype for dtype, code in self.codes.items()}
+        self.block_types = {d["name"]: d for d in dtypes if d["block_length"] > 1}
 
     def check(self, address: int | None) -> None:
         if address:
@@ -159,14 +172,28 @@ class Host:
         self.lib.kw_text_free(text)
         return answer
 
-    def view(self, array: Array | None) -> Tensor | None:
+    def view(self, array: Operand) -> Tensor | None:
         if array is None:
             return None
+        if isinstance(array, Blocks):
+            kind, last = self.block_types[array.dtype], array.data.ndim - 1
+            tensor = self.view(array.data)
+            assert tensor is not None and tensor.dims[last] % kind["block_bytes"] == 0
+            tensor.dtype, tensor.strides[last] = kind["code"], kind["block_bytes"]
+            tensor.dims[last] = tensor.dims[last] // kind["block_bytes"] * kind["block_length"]
+            return tensor
         tensor = Tensor(rank=array.ndim, dtype=self.codes[array.dtype], data=array.ctypes.data)
         tensor.dims[: array.ndim], tensor.strides[: array.ndim] = array.shape, array.strides
         return tensor
 
-    def allocate(self, request: Request) -> list[Array | None]:
+    def zeros(self, dtype: int, shape: Sequence[int]) -> Array | Blocks:
+        if dtype in self.dtypes:
+            return np.zeros(shape, self.dtypes[dtype])
+        kind = next(kind for kind in self.block_types.values() if kind["code"] == dtype)
+        row = shape[-1] // kind["block_length"] * kind["block_bytes"]
+        return Blocks(kind["name"], np.zeros([*shape[:-1], row], np.uint8))
+
+    def allocate(self, request: Request) -> list[Operand]:
         tensors = [Tensor() for _ in range(8)]
         count = c.c_uint32(len(tensors))
         self.check(
@@ -175,7 +202,7 @@ class Host:
             )
         )
         return [
-            np.zeros(t.dims[: t.rank], self.dtypes[t.dtype]) if t.dtype else None
+            self.zeros(t.dtype, t.dims[: t.rank]) if t.dtype else None
             for t in tensors[: count.value]
         ]
 
@@ -186,8 +213,8 @@ class Host:
         provider: str | None,
         out: Any,
         attrs: dict[str, Any],
-    ) -> tuple[Request, list[Array | None], list[Array | None]]:
-        inputs = [None if operand is None else np.asarray(operand) for operand in operands]
+    ) -> tuple[Request, list[Operand], list[Operand]]:
+        inputs = [x if x is None or isinstance(x, Blocks) else np.asarray(x) for x in operands]
         request = Request(
             op=op.encode(),
             inputs=pointers(Tensor, [self.view(array) for array in inputs]),
@@ -198,7 +225,7 @@ class Host:
         )
         if out is None:
             out = self.allocate(request)
-        outputs = [out] if isinstance(out, np.ndarray) else list(out)
+        outputs = [out] if isinstance(out, np.ndarray | Blocks) else list(out)
         request.outputs = pointers(Tensor, [self.view(array) for array in outputs])
         request.output_count = len(outputs)
         return request, inputs, outputs
@@ -238,6 +265,6 @@ class Host:
         return run_plan
 
 
-def results(outputs: Sequence[Array | None]) -> Any:
+def results(outputs: Sequence[Operand]) -> Any:
     present = tuple(array for array in outputs if array is not None)
     return present[0] if len(present) == 1 else present

@@ -85,6 +85,13 @@ Table::Row AttributeRow(const host::Attribute& attribute) {
 std::string Describe(const host::Tolerance& tolerance) {
   using Scale = host::Tolerance::Scale;
   if (tolerance.scale == Scale::kExact) return "exact";
+  if (tolerance.scale == Scale::kDecoded) {
+    return fmt::format(
+        "once decoded, {} (exact), {} (standard) or {} (fast) per cent more error than the "
+        "reference{}",
+        tolerance.caps[0], tolerance.caps[1], tolerance.caps[2],
+        tolerance.growth ? ", times " + tolerance.growth.text() : "");
+  }
   constexpr std::array kScales = {"the result", "the op on magnitudes", "the row's largest",
                                   "the tensor's largest"};
   const size_t scale = static_cast<size_t>(tolerance.scale) - static_cast<size_t>(Scale::kResult);
