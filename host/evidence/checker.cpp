@@ -4,6 +4,7 @@
 
 #include "evidence/judge.h"
 #include "evidence/random.h"
+#include "keyway/cpp/scalar.hpp"
 
 namespace keyway::host {
 namespace {
@@ -41,9 +42,32 @@ Result<Expected> Checker::Ask(const Call& call, const Operands& inputs) {
   return expected;
 }
 
+Result<Operands> Checker::InputsOf(const Case& test, const Claim& claim) {
+  Operands inputs = KW_TRY(Rig::InputsOf(test, claim));
+  // Blocks that span every magnitude are just the random bytes that they start as.
+  for (const OwnedTensor& x : inputs) {
+    if (kw::IsBlock(x.view.dtype) && test.fill != Fill::kWide) codec_.Tame(x.view);
+  }
+  return inputs;
+}
+
+Checker::Fault Checker::Compare(const Call& call, const Claim& claim, Fill fill,
+                                const Operands& inputs, const Expected& expected,
+                                const Operands& actual) const {
+  for (size_t i = 0; i < actual.size(); ++i) {
+    if (call.op->outputs[i].tolerance.scale != Tolerance::Scale::kDecoded ||
+        ByteSize(actual[i].view) == 0)
+      continue;
+    const kw_tensor source = inputs.empty() ? kw_tensor{} : inputs[0].view;
+    if (Fault fault = codec_.Judge(call, claim, i, source, expected.values[i].view, actual[i].view))
+      return fault;
+  }
+  return Judge(call, claim, fill, inputs, expected, actual);
+}
+
 Result<Outcome> Checker::Examine(const Kernel& kernel, const Case& test) {
   const Claim& claim = *kernel.claim;
-  const Operands inputs = KW_TRY(Rig::InputsOf(test, claim));
+  const Operands inputs = KW_TRY(InputsOf(test, claim));
   // The reference goes first, so that no kernel is blamed for a call that it would refuse too.
   std::optional<Result<Expected>> expected;
   if (Effort(test.call) <= kWholeEffort || test.fill == Fill::kStray)
@@ -72,7 +96,7 @@ Result<Outcome> Checker::Examine(const Kernel& kernel, const Case& test) {
     expected = Ask(test.call, inputs);
   if (expected) {
     if (!*expected) return expected->error();
-    fault = Judge(test.call, claim, test.fill, inputs, **expected, *outputs);
+    fault = Compare(test.call, claim, test.fill, inputs, **expected, *outputs);
   }
   if (!fault && claim.deterministic) fault = KW_TRY(CheckRepeats(kernel, test, inputs, *outputs));
   if (!fault && claim.batch_invariant) fault = KW_TRY(CheckBatch(kernel, test, inputs, *outputs));
@@ -103,7 +127,7 @@ Result<bool> Checker::SampleIsRight(const Claim& claim, const Case& test, Operan
   }
   if (Elements(call) == Elements(test.call)) return false;
   const Result<Expected> expected = Ask(call, inputs);
-  return expected && !Judge(call, claim, test.fill, inputs, *expected, outputs);
+  return expected && !Compare(call, claim, test.fill, inputs, *expected, outputs);
 }
 
 Result<Checker::Fault> Checker::CheckRepeats(const Kernel& kernel, Case test,
@@ -151,7 +175,7 @@ Result<Checker::Fault> Checker::CheckBatch(const Kernel& kernel, Case test, cons
     if (!difference) return Fault();
     // With these attributes the first axis may be no batch, as in a cumsum along it.
     const Result<Expected> expected = Ask(alone.call, own_inputs);
-    if (!expected || Judge(alone.call, claim, test.fill, own_inputs, *expected, among)) continue;
+    if (!expected || Compare(alone.call, claim, test.fill, own_inputs, *expected, among)) continue;
     fault = Fault(fmt::format(
         "claims to be batch-invariant, but for index {} in the batch and then alone, {}", position,
         *difference));

@@ -3,6 +3,7 @@
 
 #include <atomic>
 
+#include "evidence/block_codec.h"
 #include "evidence/oracle.h"
 #include "evidence/outcome.h"
 #include "evidence/resize.h"
@@ -14,7 +15,9 @@ class Checker {
  public:
   // Both outlive it.
   Checker(const Registry& registry, const Services& pool, GuardedMemory::Guards guards)
-      : registry_(registry), rig_(registry.dtypes(), pool, guards) {}
+      : registry_(registry),
+        rig_(registry.dtypes(), pool, guards),
+        codec_(registry, rig_.ServicesFor(1)) {}
 
   Outcome Run(const Kernel& kernel, const Case& test);
 
@@ -26,6 +29,9 @@ class Checker {
   using Fault = std::optional<std::string>;
 
   Result<Expected> Ask(const Call& call, const Operands& inputs);
+  Result<Operands> InputsOf(const Case& test, const Claim& claim);
+  Fault Compare(const Call& call, const Claim& claim, Fill fill, const Operands& inputs,
+                const Expected& expected, const Operands& actual) const;
   Result<Outcome> Examine(const Kernel& kernel, const Case& test);
   Result<bool> SampleIsRight(const Claim& claim, const Case& test, Operands inputs,
                              Operands outputs);
@@ -36,6 +42,7 @@ class Checker {
 
   const Registry& registry_;
   Rig rig_;
+  BlockCodec codec_;
   std::atomic<bool> in_reference_ = false;
 };
 

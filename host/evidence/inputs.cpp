@@ -267,6 +267,8 @@ std::vector<Fill> FairFills(const Claim& claim, const Call& call) {
   const bool one_step = floats == 1 && !real_attributes;
 
   std::vector<Fill> fills = {Fill::kOrdinary, Fill::kSpecial, Fill::kTies, Fill::kSameSign};
+  // One search may hit on a scale that fits ties exactly, and another as good may miss it.
+  if (all_outputs(Tolerance::Scale::kDecoded)) std::erase(fills, Fill::kTies);
   if (all_outputs(Tolerance::Scale::kExact) || (one_step && op.kernel_class == "elementwise")) {
     fills.push_back(Fill::kWide);
   } else if (one_step && op.kernel_class == "reduction") {

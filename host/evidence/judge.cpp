@@ -207,7 +207,8 @@ std::optional<std::string> Judge(const Call& call, const Claim& claim, Fill fill
                                  const Operands& actual) {
   for (size_t output = 0; output < actual.size(); ++output) {
     const kw_tensor &got = actual[output].view, &want = expected.values[output].view;
-    if (Identical(got, want)) continue;
+    if (Identical(got, want) || call.op->outputs[output].tolerance.scale == Scale::kDecoded)
+      continue;
     std::optional<Bound> bound;
     if (kw::IsFloat(got.dtype)) bound.emplace(call, claim, fill, output, expected);
     const auto right = [&](int64_t i) {

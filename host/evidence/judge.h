@@ -10,6 +10,7 @@
 namespace keyway::host {
 
 // The first wrong element, with the expected and the actual value, or nothing if all are right.
+// Outputs with a DECODED tolerance are left to BlockCodec.
 std::optional<std::string> Judge(const Call& call, const Claim& claim, Fill fill,
                                  const Operands& inputs, const Expected& expected,
                                  const Operands& actual);

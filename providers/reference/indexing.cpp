@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "common/registry.h"
+#include "reference/blocks.h"
 #include "reference/movement.h"
 
 namespace keyway::reference {
@@ -18,6 +19,13 @@ kw_status CheckRange(kw::Call call, const char* name, const Array& operand, int6
                      last);
   }
   return KW_OK;
+}
+
+// The start of the row that a position lies in.
+std::byte* RowOf(const Array& array, const Index& i) {
+  std::byte* row = array.data();
+  for (int axis = 0; axis + 1 < array.rank(); ++axis) row += i[axis] * array.stride(axis);
+  return row;
 }
 
 void MaskedFill(kw::Call call) {
@@ -69,12 +77,23 @@ kw_status WriteSliceOffset(kw::Call call) {
 kw_status SetRows(kw::Call call) {
   const Array src = call.input(1), index = call.input(2), dest = call.output();
   if (const kw_status status = CheckRange(call, "index", index, dest.dim(-2) - 1)) return status;
+  const bool blocks = kw::IsBlock(dest.dtype()), encodes = blocks && src.dtype() != dest.dtype();
+  if (const kw_status status = encodes ? CheckEncodable(call, "src", src) : KW_OK) return status;
   const int row_axis = src.rank() - 2, missing = src.rank() - 1 - index.rank();
   ForEachIndex(src.dims(), [&](const Index& i) {
     Index entry{}, to = i;
     for (int a = 0; a < index.rank(); ++a) entry[a] = i[missing + a] % index.dim(a);
     to[row_axis] = index[entry].integer();
-    if (src.dtype() == dest.dtype()) {
+    // Blocks move a row at a time.
+    if (blocks && i[row_axis + 1] > 0) return;
+    if (encodes) {
+      EncodeRun(dest.dtype(), reinterpret_cast<float*>(RowOf(src, i)), src.dim(-1),
+                RowOf(dest, to));
+    } else if (blocks) {
+      std::copy_n(RowOf(src, i),
+                  src.dim(-1) / KW_BLOCK_LENGTH(src.dtype()) * KW_BLOCK_BYTES(src.dtype()),
+                  RowOf(dest, to));
+    } else if (src.dtype() == dest.dtype()) {
       dest[to].CopyBits(src[i]);
     } else {
       dest[to] = static_cast<double>(src[i]);
@@ -101,8 +120,13 @@ kw_status ForEachPick(kw::Call call, const Array& picked, Visit visit) {
 template <bool kSlices>
 kw_status Take(kw::Call call) {
   const Array x = call.input(0), y = call.output();
-  return ForEachPick<kSlices>(call, y,
-                              [&](const Index& i, const Index& j) { y[i].CopyBits(x[j]); });
+  return ForEachPick<kSlices>(call, y, [&](const Index& i, const Index& j) {
+    if (!kw::IsBlock(x.dtype())) {
+      y[i].CopyBits(x[j]);
+    } else if (i[y.rank() - 1] == 0) {
+      DecodeRun(x.dtype(), RowOf(x, j), y.dim(-1), reinterpret_cast<float*>(RowOf(y, i)));
+    }
+  });
 }
 
 template <bool kSlices>

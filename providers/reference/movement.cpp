@@ -22,8 +22,10 @@ void Rearrange(kw::Call call, Source source) {
   });
 }
 
+// The host has made the input dense already.
 void Contiguize(kw::Call call) {
-  Rearrange(call, [](const Index& i) { return i; });
+  const Array x = call.input(0), y = call.output();
+  for (int64_t i = 0; i < y.numel() / KW_BLOCK_LENGTH(y.dtype()); ++i) y[i].CopyBits(x[i]);
 }
 
 enum class PadMode { kConstant, kReflect, kReplicate };

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "keyway/abi/tensor.h"
+#include "keyway/cpp/call.hpp"
 
 namespace keyway::cpu {
 
@@ -16,5 +16,9 @@ using Encoder = void (*)(const float* values, int64_t count, std::byte* blocks);
 // Null unless the type is one of blocks::All, or of blocks::Encodable.
 Decoder DecoderOf(kw_dtype dtype);
 Encoder EncoderOf(kw_dtype dtype);
+
+// Fails, naming the first offender, unless each element of an f32 operand with dense rows is
+// finite.
+kw_status CheckEncodable(kw::Call call, const char* name, kw::Tensor x);
 
 }  // namespace keyway::cpu

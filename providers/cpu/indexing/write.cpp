@@ -1,9 +1,11 @@
 // Ops that overwrite part of a tensor. Each checks its indices before it writes anything.
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <limits>
 
 #include "common/registry.h"
+#include "cpu/blocks/codec.h"
 #include "cpu/indexing/indices.h"
 #include "cpu/movement/copy.h"
 #include "cpu/simd/convert.h"
@@ -60,6 +62,12 @@ kw_status WriteSliceRotating(kw::Call call) {
 // Stores one row of src in dest's dtype.
 void WriteRow(kw::Tensor dest, std::byte* to, kw::Tensor src, const std::byte* from) {
   const int64_t width = src.dim(-1), to_step = dest.stride(-1), from_step = src.stride(-1);
+  if (const int64_t block = KW_BLOCK_LENGTH(dest.dtype()); block > 1) {
+    if (src.dtype() == KW_F32)
+      return EncoderOf(dest.dtype())(reinterpret_cast<const float*>(from), width / block, to);
+    std::memcpy(to, from, width / block * KW_BLOCK_BYTES(dest.dtype()));
+    return;
+  }
   if (src.dtype() == dest.dtype()) {
     return CopyRun(KW_BLOCK_BYTES(src.dtype()), from, from_step, to, to_step, width);
   }
@@ -90,6 +98,8 @@ kw_status SetRows(kw::Call call) {
   const int64_t last = dest.dim(-2) - 1, count = src.dim(-2);
   if (const kw_status status = CheckIndices(call, "index", index, last)) return status;
   if (count == 0) return KW_OK;
+  const bool encodes = KW_BLOCK_LENGTH(dest.dtype()) > KW_BLOCK_LENGTH(src.dtype());
+  if (const kw_status status = encodes ? CheckEncodable(call, "src", src) : KW_OK) return status;
 
   // Tasks that share a matrix own different rows of dest, so that the last duplicate still wins.
   // They take turns in groups of rows, since indices are often consecutive.
