@@ -27,8 +27,10 @@ void Follow(const Scheme& scheme, const float* x, int length, Parts& parts) {
     const V offset = Splat(scheme.bias + 0.5F);
     store([&](V v) { return v * r + offset; });
   } else if constexpr (kRule == Rule::kRange) {
-    const float m = StoreScale(extremes.low, parts.m);
-    const V r = Splat(Ratio(1, StoreScale((extremes.high - m) / scheme.highest, parts.d)));
+    // The sign of a zero is stored, so of two zeros the first must win.
+    const auto first = [&](float v) { return v == 0 ? *std::find(x, x + length, v) : v; };
+    const float m = StoreScale(first(extremes.low), parts.m), high = first(extremes.high);
+    const V r = Splat(Ratio(1, StoreScale((high - m) / scheme.highest, parts.d)));
     store([&](V v) { return (v - Splat(m)) * r + Splat(0.5F); });
   } else if constexpr (kRule == Rule::kMagnitude) {
     const float d = StoreScale(std::abs(extremes.peak) / scheme.highest, parts.d);

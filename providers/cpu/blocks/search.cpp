@@ -139,7 +139,7 @@ float StoreUnit(const Scheme& scheme, const float* values, int count, blocks::Ha
 template <Rule kRule>
 void SearchMultiples(const Scheme& scheme, const float* x, int length, Parts& parts) {
   const int groups = length / scheme.group;
-  float scales[16], minima[16];
+  float scales[16] = {}, minima[16] = {};
   for (int j = 0; j < groups; ++j) {
     const Line<float> ideal = Group<kRule>(scheme, x + j * scheme.group).Ideal();
     scales[j] = ideal.scale;
