@@ -27,8 +27,9 @@ class BlockCodec {
                                    const kw_tensor& source, const kw_tensor& expected,
                                    const kw_tensor& actual) const;
 
- private:
   Result<OwnedTensor> Decode(const kw_tensor& blocks) const;
+
+ private:
   // For each block, the sum of the squares of its values' differences from `source`.
   Result<std::vector<double>> SquaredErrors(const kw_tensor& blocks, const kw_tensor& source) const;
   Result<std::vector<std::string>> FindTameBlocks(kw_dtype dtype) const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "evidence/block_codec.h"
 #include "keyway/cpp/scalar.hpp"
 #include "loader/launch.h"
 
@@ -82,6 +83,21 @@ Result<Operands> RunReference(const Kernel& reference, Call call, const Operands
   return outputs;
 }
 
+// Blocks cannot be stripped of their signs, so the op's key for floats gets their values instead.
+Result<Operands> RunOnMagnitudes(const Kernel& reference, const Call& call, const Operands& inputs,
+                                 const Registry& registry, const Services& services) {
+  Call decoded_call = call;
+  Operands decoded = inputs;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!kw::IsBlock(inputs[i].view.dtype)) continue;
+    decoded[i] = KW_TRY(BlockCodec(registry, services).Decode(inputs[i].view));
+    decoded_call.inputs[i] = decoded[i].view;
+  }
+  const Kernel* for_floats = FindReference(decoded_call.key(), registry);
+  return for_floats != nullptr ? RunReference(*for_floats, decoded_call, decoded, true, services)
+                               : RunReference(reference, call, inputs, true, services);
+}
+
 }  // namespace
 
 Status CheckOracle(const Key& key, const Registry& registry) {
@@ -98,7 +114,7 @@ Result<Expected> AskOracle(const Call& call, const Operands& inputs, const Regis
                     {},
                     reference->claim->epsilons};
   if (HasScale(*call.op, [](auto scale) { return scale == Tolerance::Scale::kAbsolute; })) {
-    expected.magnitudes = KW_TRY(RunReference(*reference, call, inputs, true, services));
+    expected.magnitudes = KW_TRY(RunOnMagnitudes(*reference, call, inputs, registry, services));
   }
   return expected;
 }
