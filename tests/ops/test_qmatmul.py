@@ -4,8 +4,9 @@ import gguf
 import ml_dtypes
 import numpy as np
 import pytest
-from host import Blocks, Host, KeywayError
 from products import assert_product, draw
+
+from host import Blocks, Host, KeywayError
 
 TUNED = "q4_0 q5_0 q8_0 q4_K q5_K q6_K iq4_nl mxfp4 q1_0 q2_0 pq2_0 tq1_0 tq2_0 ptq1_0".split()
 OTHERS = "q4_1 q5_1 q2_K q3_K iq4_xs nvfp4 iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s".split()
