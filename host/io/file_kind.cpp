@@ -2,10 +2,30 @@
 
 #include <bit>
 #include <cstring>
+#include <map>
+#include <set>
 
 namespace keyway::host {
 
 static_assert(std::endian::native == std::endian::little);
+
+Status CheckApart(const std::vector<StoredTensor>& tensors) {
+  std::map<const char*, const StoredTensor*> by_end;
+  std::set<std::string_view> names;
+  for (const StoredTensor& tensor : tensors) {
+    if (!names.insert(tensor.name).second) {
+      return Corrupt("has two tensors named \"{}\"", tensor.name);
+    }
+    if (tensor.bytes.empty()) continue;
+    const char* const end = tensor.bytes.data() + tensor.bytes.size();
+    const auto next = by_end.upper_bound(tensor.bytes.data());
+    if (next != by_end.end() && next->second->bytes.data() < end) {
+      return Corrupt("tensors \"{}\" and \"{}\" overlap", next->second->name, tensor.name);
+    }
+    by_end.emplace(end, &tensor);
+  }
+  return {};
+}
 
 Result<HeaderAndData> SplitHeader(std::string_view bytes, size_t length_size) {
   if (bytes.size() < length_size) {

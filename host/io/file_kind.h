@@ -15,10 +15,13 @@ struct FileKind {
   bool has_names;
   // The tensors' bytes are parts of `file`.
   Result<FileContents> (*parse)(std::string_view file, const DTypes& dtypes);
-  // The file's spelling of a dtype. It and `header` are null for a kind that is only read.
+  // The file's spelling of a dtype.
   Result<std::string> (*spell)(kw_dtype dtype, const DTypes& dtypes);
   // All that comes before the tensors' bytes, which follow in the order that it leaves them in.
   Result<std::string> (*header)(FileContents& contents);
+  // Null for a kind that is never split. Otherwise the paths of all the parts, in order, if the
+  // file is one of several.
+  Result<std::vector<fs::path>> (*parts)(const fs::path& path, const FileContents& contents);
 };
 
 // A row of a kind's table of dtypes.
@@ -29,6 +32,19 @@ struct Spelling {
 
 extern const FileKind kNpy;
 extern const FileKind kSafetensors;
+extern const FileKind kGguf;
+
+template <class... Args>
+Error Corrupt(fmt::format_string<Args...> cause, Args&&... args) {
+  return Fail(KW_BAD_DATA, "{}; download or save the file again",
+              fmt::vformat(cause, fmt::make_format_args(args...)));
+}
+
+// That no two tensors share a byte, and that no two share a name.
+Status CheckApart(const std::vector<StoredTensor>& tensors);
+
+// What it takes to bring `size` up to a multiple of `alignment`, a power of two.
+inline size_t Padding(size_t size, size_t alignment) { return -size & (alignment - 1); }
 
 // A header that follows its own length, a little-endian integer of `length_size` bytes, and the
 // rest of the file.

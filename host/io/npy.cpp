@@ -153,8 +153,8 @@ Result<FileContents> Parse(std::string_view file, const DTypes& /*dtypes*/) {
 Result<std::string> Spell(kw_dtype dtype, const DTypes& dtypes) {
   const auto* known = std::ranges::find(kDTypes, dtype, &Spelling::dtype);
   if (known == kDTypes.end()) {
-    return Fail(KW_INVALID_ARGUMENT, "NumPy has no dtype for {}; write a .safetensors file instead",
-                dtypes.Name(dtype));
+    return Fail(KW_INVALID_ARGUMENT, "NumPy has no dtype for {}; write a {} file instead",
+                dtypes.Name(dtype), KW_BLOCK_LENGTH(dtype) > 1 ? ".gguf" : ".safetensors");
   }
   return fmt::format("{}{}", KW_BLOCK_BYTES(dtype) == 1 ? '|' : '<', known->name);
 }

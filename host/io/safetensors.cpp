@@ -29,12 +29,6 @@ constexpr std::array<Spelling, 12> kDTypes = {{{"F64", KW_F64},
                                                {"U32", KW_U32},
                                                {"BOOL", KW_BOOL}}};
 
-template <class... Args>
-Error Corrupt(fmt::format_string<Args...> cause, Args&&... args) {
-  return Fail(KW_BAD_DATA, "{}; download or save the file again",
-              fmt::vformat(cause, fmt::make_format_args(args...)));
-}
-
 Result<std::vector<int64_t>> Sizes(const json& entry, const char* field) {
   const auto is_size = [](const json& item) {
     return item.is_number_unsigned() && item.get<uint64_t>() <= std::numeric_limits<int64_t>::max();
@@ -77,20 +71,6 @@ Result<StoredTensor> ParseEntry(const std::string& name, const json& entry, std:
   return tensor;
 }
 
-Status CheckApart(const std::vector<StoredTensor>& tensors) {
-  std::map<const char*, const StoredTensor*> by_end;
-  for (const StoredTensor& tensor : tensors) {
-    if (tensor.bytes.empty()) continue;
-    const char* const end = tensor.bytes.data() + tensor.bytes.size();
-    const auto next = by_end.upper_bound(tensor.bytes.data());
-    if (next != by_end.end() && next->second->bytes.data() < end) {
-      return Corrupt("tensors \"{}\" and \"{}\" overlap", next->second->name, tensor.name);
-    }
-    by_end.emplace(end, &tensor);
-  }
-  return {};
-}
-
 Result<FileContents> Parse(std::string_view file, const DTypes& /*dtypes*/) {
   const auto [text, data] = KW_TRY(SplitHeader(file, kLengthSize));
   const json header = json::parse(text, nullptr, /*allow_exceptions=*/false);
@@ -104,7 +84,7 @@ Result<FileContents> Parse(std::string_view file, const DTypes& /*dtypes*/) {
     }
     for (const auto& item : entry.items()) {
       if (!item.value().is_string()) return Corrupt("its metadata is not all text");
-      contents.metadata[item.key()] = item.value().get<std::string>();
+      contents.metadata.push_back({item.key(), item.value().get<std::string>()});
     }
   }
   KW_TRY(CheckApart(contents.tensors));
@@ -114,7 +94,7 @@ Result<FileContents> Parse(std::string_view file, const DTypes& /*dtypes*/) {
 Result<std::string> Spell(kw_dtype dtype, const DTypes& dtypes) {
   const auto* known = std::ranges::find(kDTypes, dtype, &Spelling::dtype);
   if (known != kDTypes.end()) return std::string(known->name);
-  return Fail(KW_INVALID_ARGUMENT, ".safetensors has no dtype for {}; ask for a scalar dtype",
+  return Fail(KW_INVALID_ARGUMENT, ".safetensors has no dtype for {}; write a .gguf file",
               dtypes.Name(dtype));
 }
 
@@ -124,7 +104,7 @@ Result<std::string> WriteHeader(FileContents& contents) {
     return std::countr_zero(tensor.bytes.size() | kAlignment);
   });
   json header = json::object();
-  if (!contents.metadata.empty()) header[kMetadata] = contents.metadata;
+  for (const Metadatum& item : contents.metadata) header[kMetadata][item.key] = item.text;
   size_t offset = 0;
   for (const StoredTensor& tensor : contents.tensors) {
     if (tensor.name == kMetadata) {
@@ -137,7 +117,7 @@ Result<std::string> WriteHeader(FileContents& contents) {
   }
   try {
     std::string text = header.dump();
-    text.append(-text.size() % kAlignment, ' ');
+    text.append(Padding(text.size(), kAlignment), ' ');
     return WithLength(text, kLengthSize);
   } catch (const json::type_error&) {
     return Fail(KW_INVALID_ARGUMENT, "a tensor's name is not UTF-8; choose another");

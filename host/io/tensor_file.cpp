@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <map>
 #include <set>
 
 #include "core/text.h"
@@ -11,7 +12,7 @@
 namespace keyway::host {
 namespace {
 
-constexpr std::array kKinds = {&kNpy, &kSafetensors};
+constexpr std::array kKinds = {&kNpy, &kSafetensors, &kGguf};
 
 Result<const FileKind*> KindOf(const fs::path& path) {
   std::string extension = path.extension();
@@ -64,48 +65,75 @@ Result<FileContents> ContentsFor(const FileKind& kind,
   return contents;
 }
 
-// Adds what `old` has under other names.
-void KeepOthers(const FileContents& old, FileContents& contents) {
-  const std::vector<std::string> replaced = Collect(contents.tensors, &StoredTensor::name);
-  contents.metadata = old.metadata;
-  for (const StoredTensor& tensor : old.tensors) {
-    if (std::ranges::count(replaced, tensor.name) == 0) contents.tensors.push_back(tensor);
+// Each of `tensors` takes the place of its namesake, or else goes last.
+FileContents With(FileContents old, const std::vector<StoredTensor>& tensors) {
+  for (const StoredTensor& tensor : tensors) {
+    const auto namesake = std::ranges::find(old.tensors, tensor.name, &StoredTensor::name);
+    (namesake != old.tensors.end() ? *namesake : old.tensors.emplace_back()) = tensor;
   }
+  return old;
 }
 
 // All of `tensors` go to one file.
 Result<PendingFile> WriteFile(std::span<const TensorToWrite* const> tensors, const DTypes& dtypes) {
   const fs::path& path = tensors.front()->path.file;
   const FileKind& kind = *KW_TRY(KindOf(path));
-  if (kind.header == nullptr) {
-    return Fail(KW_INVALID_ARGUMENT, "{}: {} files are only read; write a .safetensors file",
-                path.string(), kind.extension);
-  }
   FileContents contents = KW_TRY(ContentsFor(kind, tensors, dtypes).In(path.string()));
 
   TensorFile old;  // Keeps its tensors mapped until they are written.
   std::error_code missing;
   if (kind.has_names && fs::file_size(path, missing) > 0 && !missing) {
     old = KW_TRY(TensorFile::Open(path, dtypes).In("cannot add to the existing file"));
-    KeepOthers(old.contents(), contents);
+    if (old.parts() > 1) {
+      return Fail(KW_INVALID_ARGUMENT,
+                  "{}: is one of {} parts, which cannot be changed; write to another file",
+                  path.string(), old.parts());
+    }
+    contents = With(old.contents(), contents.tensors);
   }
 
   const std::string header = KW_TRY(kind.header(contents).In(path.string()));
-  std::vector<std::string_view> pieces = {header};
-  for (const StoredTensor& tensor : contents.tensors) pieces.push_back(tensor.bytes);
+  const std::string zeros(contents.alignment, '\0');
+  std::vector<std::string_view> pieces;
+  const auto add = [&](std::string_view bytes) {
+    pieces.push_back(bytes);
+    pieces.emplace_back(zeros.data(), Padding(bytes.size(), contents.alignment));
+  };
+  add(header);
+  for (const StoredTensor& tensor : contents.tensors) add(tensor.bytes);
   return PendingFile::Write(path, pieces);
 }
 
 }  // namespace
 
+Result<FileContents> TensorFile::Map(const fs::path& path, const DTypes& dtypes) {
+  const std::string_view bytes = files_->emplace_back(KW_TRY(MappedFile::Open(path))).bytes;
+  KW_TRY(CheckNotMistaken(bytes).In(path.string()));
+  return KW_TRY(KindOf(path))->parse(bytes, dtypes).In(path.string());
+}
+
 Result<TensorFile> TensorFile::Open(const fs::path& path, const DTypes& dtypes) {
   const FileKind& kind = *KW_TRY(KindOf(path));
   TensorFile opened;
   opened.path_ = path;
-  opened.file_ = KW_TRY(MappedFile::Open(path));
-  KW_TRY(CheckNotMistaken(opened.file_.bytes).In(path.string()));
-  opened.contents_ = KW_TRY(kind.parse(opened.file_.bytes, dtypes).In(path.string()));
-  return opened;
+  opened.contents_ = KW_TRY(opened.Map(path, dtypes));
+  if (kind.parts == nullptr) return opened;
+  const std::vector<fs::path> parts = KW_TRY(kind.parts(path, opened.contents_).In(path.string()));
+  if (parts.empty()) return opened;
+
+  TensorFile whole;
+  whole.path_ = path;
+  for (const fs::path& part : parts) {
+    FileContents contents = KW_TRY(whole.Map(part, dtypes));
+    if (KW_TRY(kind.parts(part, contents).In(part.string())) != parts) {
+      return Corrupt("{}: is not a part of the same model as {}", part.string(), path.string());
+    }
+    // Only the first has the model's metadata.
+    if (part == parts.front()) whole.contents_.metadata = std::move(contents.metadata);
+    std::ranges::move(contents.tensors, std::back_inserter(whole.contents_.tensors));
+  }
+  KW_TRY(CheckApart(whole.contents_.tensors).In(path.string()));
+  return whole;
 }
 
 Result<const StoredTensor*> TensorFile::Find(std::string_view name) const {
@@ -127,7 +155,7 @@ Result<OwnedTensor> TensorFile::Read(std::string_view name) const {
   if (!stored.geometry) {
     return stored.geometry.error().In(fmt::format("{}:{}", path_.string(), stored.name));
   }
-  OwnedTensor mapped{*stored.geometry, file_.mapping};
+  OwnedTensor mapped{*stored.geometry, files_};
   mapped.view.data = const_cast<char*>(stored.bytes.data());
   const bool aligned =
       reinterpret_cast<uintptr_t>(mapped.view.data) % Alignment(mapped.view.dtype) == 0;

@@ -1,7 +1,7 @@
-// Tensors in files. A file's extension says what kind it is: .npy or .safetensors.
+// Tensors in files. A file's extension says what kind it is: .npy, .safetensors or .gguf.
 #pragma once
 
-#include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -24,31 +24,44 @@ struct StoredTensor {
   Result<kw_tensor> geometry;
 };
 
-struct FileContents {
-  std::vector<StoredTensor> tensors;
-  std::map<std::string, std::string> metadata;
+struct Metadatum {
+  std::string key;
+  std::string text;  // A long list shows only its start.
+  // In a kind of file whose values are not all text: a type such as "u32" or "string[32000]", and
+  // the bytes that hold the type and the value.
+  std::string type;
+  std::string_view bytes;
 };
 
-// A mapped file whose header has been checked.
+struct FileContents {
+  std::vector<StoredTensor> tensors;
+  std::vector<Metadatum> metadata;
+  // The header and each tensor are padded with zeros to a multiple of this.
+  size_t alignment = 1;
+};
+
+// A mapped file whose header has been checked. A part of a split file stands for the whole.
 class TensorFile {
  public:
   static Result<TensorFile> Open(const fs::path& path, const DTypes& dtypes);
 
   const FileContents& contents() const { return contents_; }
+  size_t parts() const { return files_->size(); }
 
   // A tensor to read, which outlives the file. It is copied only if it is misaligned or in the
   // other byte order. The name may be empty if the file holds just one.
   Result<OwnedTensor> Read(std::string_view name) const;
 
  private:
+  Result<FileContents> Map(const fs::path& path, const DTypes& dtypes);
   Result<const StoredTensor*> Find(std::string_view name) const;
 
   fs::path path_;
-  MappedFile file_;
+  std::shared_ptr<std::vector<MappedFile>> files_ = std::make_shared<std::vector<MappedFile>>();
   FileContents contents_;
 };
 
-// "x.npy", or "model.safetensors:name"
+// "x.npy", "model.safetensors:name" or "model.gguf:name"
 struct TensorPath {
   // Fails unless the file's extension is that of a known kind.
   static Result<TensorPath> Parse(std::string_view text);

@@ -46,8 +46,34 @@ Status PrintValues(const kw_tensor& stored) {
   return {};
 }
 
-Status InspectTensors(const host::TensorPath& path, bool as_json) {
-  const host::DTypes dtypes = host::BundledCatalogue().dtypes;
+// A chat template or a licence would fill the screen.
+std::string Abbreviated(const std::string& text) {
+  constexpr size_t kLongest = 200;
+  size_t end = std::min(text.find('\n'), kLongest);
+  if (end >= text.size()) return text;
+  while (end > 0 && (text[end] & 0xC0) == 0x80) --end;  // Not within a UTF-8 character.
+  return text.substr(0, end) + " ...";
+}
+
+void PrintMetadata(const std::vector<host::Metadatum>& metadata) {
+  if (metadata.empty()) return;
+  Print("\nMetadata");
+  Table table({}, "  ");
+  for (const auto& item : metadata) table.Add({item.key, item.type, Abbreviated(item.text)});
+  table.Print();
+}
+
+// A pack may declare the type of a tensor that the bundled catalogue does not know.
+Result<host::DTypes> DTypesFor(const host::fs::path& path, const Arguments& arguments) {
+  host::DTypes bundled = host::BundledCatalogue().dtypes;
+  const host::TensorFile file = KW_TRY(host::TensorFile::Open(path, bundled));
+  const auto usable = [](const StoredTensor& tensor) { return static_cast<bool>(tensor.geometry); };
+  if (std::ranges::all_of(file.contents().tensors, usable)) return bundled;
+  return KW_TRY(OpenHost(arguments))->registry().dtypes();
+}
+
+Status InspectTensors(const host::TensorPath& path, const Arguments& arguments) {
+  const host::DTypes dtypes = KW_TRY(DTypesFor(path.file, arguments));
   const host::TensorFile file = KW_TRY(host::TensorFile::Open(path.file, dtypes));
   const std::vector<StoredTensor>& tensors = file.contents().tensors;
   std::optional<host::OwnedTensor> only;
@@ -69,18 +95,13 @@ Status InspectTensors(const host::TensorPath& path, bool as_json) {
     table.Add({tensor.name, dtype, host::Format(tensor.shape), std::to_string(tensor.bytes.size()),
                problem});
   }
-  if (as_json) {
+  if (arguments.Has("--json")) {
     PrintJson(report);
     return {};
   }
   table.Print();
   if (tensors.empty()) Note("{} holds no tensors.", path.file.string());
-  if (path.name.empty() && !file.contents().metadata.empty()) {
-    Print("\nMetadata");
-    Table metadata({}, "  ");
-    for (const auto& [key, value] : file.contents().metadata) metadata.Add({key, value});
-    metadata.Print();
-  }
+  if (path.name.empty()) PrintMetadata(file.contents().metadata);
   return only ? PrintValues(only->view) : Status();
 }
 
@@ -150,22 +171,22 @@ Status InspectProvider(const host::fs::path& path, bool as_json) {
 
 Result<Exit> Inspect(const Arguments& arguments) {
   const std::string file = arguments.Text("FILE");
-  const bool as_json = arguments.Has("--json");
   const Result<host::TensorPath> path = host::TensorPath::Parse(file);
   if (!path && !IsLibraryPath(file)) {
     return Fail(KW_INVALID_ARGUMENT, "{}, or a provider's .so", path.error().message);
   }
-  KW_TRY(path ? InspectTensors(*path, as_json) : InspectProvider(file, as_json));
+  KW_TRY(path ? InspectTensors(*path, arguments) : InspectProvider(file, arguments.Has("--json")));
   return Exit::kSuccess;
 }
 
-const Registration kInspect(
-    {"inspect",
-     Group::kExplore,
-     "Describe a tensor file, or a provider without running it.",
-     Inspect,
-     {{.name = "FILE", .help = "x.npy, model.safetensors[:name] or pack.so", .required = true},
-      JsonFlag()}});
+const Registration kInspect({"inspect",
+                             Group::kExplore,
+                             "Describe a tensor file, or a provider without running it.",
+                             Inspect,
+                             {{.name = "FILE",
+                               .help = "x.npy, m.safetensors[:name], m.gguf[:name] or pack.so",
+                               .required = true},
+                              JsonFlag()}});
 
 }  // namespace
 }  // namespace keyway::cli

@@ -89,9 +89,11 @@ const Registration kRun(
      "Run one call on tensors in files.",
      Run,
      {{.name = "OP", .help = "The op to call.", .required = true},
-      {"IN", "Inputs (x.npy, model.safetensors:name, or - if absent) and attributes (name=value).",
+      {"IN",
+       "Inputs (x.npy, m.safetensors:name, m.gguf:name, - if absent) and attributes (name=value).",
        Takes::kMany},
-      {"-o,--output", "Where an output goes: y.npy or file.safetensors[:name]. One for each.",
+      {"-o,--output",
+       "Where an output goes: y.npy, m.safetensors[:name] or m.gguf[:name]. One for each.",
        Takes::kMany, true, "OUT"},
       {.name = "--provider", .help = "Run on this provider or fail.", .value_name = "PROVIDER"}}});
 
