@@ -6,6 +6,7 @@
 
 #include "common/registry.h"
 #include "reference/array.h"
+#include "reference/read.h"
 
 namespace keyway::reference {
 namespace {
@@ -199,15 +200,25 @@ kw_status Run(kw::Call call, AttentionFor<kOp>& a) {
   return KW_OK;
 }
 
-void LightningIndexer(kw::Call call) {
+// The values of all keys, which may be stored as blocks.
+struct IndexerKeys {
+  IndexerKeys(kw::Call call, kw::Workspace& workspace)
+      : values(workspace.Take<double>(call.input(1).numel())) {}
+
+  double* values;
+};
+
+void LightningIndexer(kw::Call call, IndexerKeys keys) {
   const Array q = call.input(0), k = call.input(1), w = call.input(2), mask = call.input(3);
   const Array y = call.output();
+  ReadRun(k, 0, k.numel(), keys.values);
   ForEachIndex(y.dims(), [&](const Index& index) {
     const int64_t b = index[0], t = index[1], s = index[2];
+    const double* const key = keys.values + (b * k.dim(1) + s) * k.dim(2);
     double sum = 0;
     for (int64_t h = 0; h < q.dim(2); ++h) {
       double dot = 0;
-      for (int64_t d = 0; d < q.dim(3); ++d) dot += q(b, t, h, d) * k(b, s, d);
+      for (int64_t d = 0; d < q.dim(3); ++d) dot += q(b, t, h, d) * key[d];
       sum += w(b, t, h) * (dot < 0 ? 0 : dot);
     }
     y(b, t, s) = sum + mask(b % mask.dim(0), t, s);

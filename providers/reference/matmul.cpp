@@ -4,6 +4,7 @@
 #include "common/registry.h"
 #include "reference/array.h"
 #include "reference/dot.h"
+#include "reference/read.h"
 
 namespace keyway::reference {
 namespace {
@@ -21,10 +22,6 @@ struct Factors {
   double* row;
   double* matrix;
 };
-
-void Read(Array from, int64_t first, int64_t count, double* to) {
-  for (int64_t i = 0; i < count; ++i) to[i] = from[first + i];
-}
 
 // Sums of 8-bit products are exact in a double, and assignment saturates them.
 void Matmul(kw::Call call, Factors factors) {
@@ -51,9 +48,9 @@ void Matmul(kw::Call call, Factors factors) {
 void Linear(kw::Call call, Factors factors) {
   const Array x = call.input(0), w = call.input(1), bias = call.input(2), y = call.output();
   const int64_t outputs = w.dim(0);
-  Read(w, 0, w.numel(), factors.matrix);
+  ReadRun(w, 0, w.numel(), factors.matrix);
   for (int64_t row = 0; row < x.rows(); ++row) {
-    Read(x, row * factors.k, factors.k, factors.row);
+    ReadRun(x, row * factors.k, factors.k, factors.row);
     for (int64_t n = 0; n < outputs; ++n) {
       y[row * outputs + n] = factors.Product(n) + (bias ? double{bias[n]} : 0);
     }
@@ -70,11 +67,11 @@ kw_status MatmulId(kw::Call call, Factors factors) {
     }
   }
   for (int64_t expert = 0; expert < experts; ++expert) {
-    Read(w, expert * outputs * factors.k, outputs * factors.k, factors.matrix);
+    ReadRun(w, expert * outputs * factors.k, outputs * factors.k, factors.matrix);
     ForEachIndex(ids.dims(), [&](const Index& index) {
       if (ids[index].integer() != expert) return;
       const int64_t t = index[0], u = index[1];
-      Read(x, (t * inputs_each + u % inputs_each) * factors.k, factors.k, factors.row);
+      ReadRun(x, (t * inputs_each + u % inputs_each) * factors.k, factors.k, factors.row);
       for (int64_t n = 0; n < outputs; ++n) y(t, u, n) = factors.Product(n);
     });
   }
@@ -87,7 +84,7 @@ void SolveTri(kw::Call call, Factors factors) {
   const int64_t size = b.dim(-2), columns = b.dim(-1);
   for (int64_t row = 0; row < b.rows(); ++row) {
     const int64_t i = row % size;
-    Read(a, row * size, i + 1, factors.row);
+    ReadRun(a, row * size, i + 1, factors.row);
     for (int64_t j = 0; j < columns; ++j) {
       double* const solved = factors.matrix + j * size;
       solved[i] = (b[row * columns + j] - Dot(factors.row, solved, i)) / factors.row[i];

@@ -2,10 +2,12 @@
 #include <algorithm>
 
 #include "common/registry.h"
+#include "cpu/blocks/codec.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/simd/convert.h"
 #include "cpu/simd/loop.h"
 #include "cpu/simd/vec.h"
+#include "keyway/cpp/scalar.hpp"
 
 namespace keyway::cpu {
 namespace {
@@ -18,14 +20,25 @@ struct Scratch {
   Scratch(kw::Call call, kw::Workspace& workspace)
       : heads(call.input(0).dim(2)),
         size(call.input(0).dim(3)),
+        decoded(
+            workspace.TakePerWorker<float>(kw::IsBlock(call.input(1).dtype()) ? kKeys * size : 0)),
         keys(workspace.TakePerWorker<float>(PackedSize<float>(size, kKeys))),
         dots(workspace.TakePerWorker<float>(heads * kKeys)),
         weights(workspace.TakePerWorker<float>(heads)),
         gemm(workspace.TakePerWorker<float>(GemmScratch<float>(heads, kKeys, size))) {}
 
   int64_t heads, size;
-  kw::PerWorker<float> keys, dots, weights, gemm;
+  kw::PerWorker<float> decoded, keys, dots, weights, gemm;
 };
+
+// `count` keys as rows: where they lie, or in `buffer` if they are blocks.
+Matrix KeyRows(kw::Tensor k, int64_t b, int64_t first, int64_t count, float* buffer) {
+  if (!kw::IsBlock(k.dtype())) return MatrixOf(k, b, first);
+  const Decoder decode = DecoderOf(k.dtype());
+  const int64_t size = k.dim(2), blocks = size / KW_BLOCK_LENGTH(k.dtype());
+  for (int64_t s = 0; s < count; ++s) decode(k.at(b, first + s), blocks, buffer + s * size);
+  return RowMajor(buffer, size);
+}
 
 // sums[s] += sum over h of weights[h] * relu(dots[h, s]).
 void AddHeads(const float* dots, const float* weights, int64_t heads, float* sums, int64_t count) {
@@ -46,8 +59,8 @@ void LightningIndexer(kw::Call call, const Scratch& scratch) {
   const int64_t runs = hwy::DivCeil(tokens, kTokens), tiles = hwy::DivCeil(y.dim(2), kKeys);
   const auto task = [&](int64_t b, int64_t first_token, int64_t first_key, int worker) {
     const int64_t count = std::min(kKeys, y.dim(2) - first_key);
-    const Matrix keys =
-        Pack(scratch.size, count, MatrixOf(k, b, first_key).Transposed(), scratch.keys[worker]);
+    const Matrix rows = KeyRows(k, b, first_key, count, scratch.decoded[worker]);
+    const Matrix keys = Pack(scratch.size, count, rows.Transposed(), scratch.keys[worker]);
     for (int64_t t = first_token; t < std::min(first_token + kTokens, tokens); ++t) {
       Gemm({.m = heads,
             .n = count,

@@ -5,7 +5,8 @@
 #include <numeric>
 
 #include "common/registry.h"
-#include "cpu/gemm/layers.h"
+#include "cpu/blocks/codec.h"
+#include "cpu/gemm/decoded.h"
 #include "cpu/simd/convert.h"
 #include "cpu/simd/loop.h"
 #include "keyway/cpp/scalar.hpp"
@@ -35,7 +36,9 @@ struct Scratch {
         runs(workspace.Take<Run>(experts + rows / kRows)),
         sorted_x(workspace.Take<std::byte>(rows * k * ComputeBytes(dtype))),
         tile(workspace, dtype, std::min(rows, kRows) * kCols),
-        gemm(workspace, dtype, GemmScratch(dtype, std::min(rows, kRows), kCols, k)) {}
+        blocks(kw::IsBlock(call.input(1).dtype())),
+        gemm(workspace, dtype, blocks ? 0 : GemmScratch(dtype, std::min(rows, kRows), kCols, k)),
+        decoded_gemm(workspace, std::min(rows, kRows), kCols, blocks ? k : 0) {}
 
   kw_dtype dtype;
   int64_t experts;
@@ -46,8 +49,21 @@ struct Scratch {
   Run* runs;
   std::byte* sorted_x;
   ComputeBuffers tile;
+  bool blocks;
   ComputeBuffers gemm;
+  DecodedGemm decoded_gemm;
 };
+
+// product.b is the transpose of rows of blocks.
+void MultiplyBlocks(const Product& product, const DecodedGemm& gemm, int worker) {
+  const Matrix& b = product.b;
+  const Decoder decode = DecoderOf(b.dtype);
+  const int64_t length = KW_BLOCK_LENGTH(b.dtype);
+  gemm.Multiply(product, worker, [&](int64_t col, int64_t first, int64_t count, float* values) {
+    decode(b.data + col * b.col_stride + first / length * KW_BLOCK_BYTES(b.dtype), count / length,
+           values);
+  });
+}
 
 template <class T>
 void MultiplyRuns(kw::Call call, const Scratch& scratch, int64_t run_count) {
@@ -70,9 +86,17 @@ void MultiplyRuns(kw::Call call, const Scratch& scratch, int64_t run_count) {
       const Run run = scratch.runs[task / parts];
       const int64_t col = task % parts * kCols;
       const int64_t cols = std::min(kCols, n - col);
-      Gemm({run.rows, cols, k, RowMajor(sorted_x + run.first * k, k),
-            MatrixOf(w, run.expert, col).Transposed(), RowMajor(tile, kCols)},
-           scratch.gemm.of<T>(worker));
+      const Product product{run.rows,
+                            cols,
+                            k,
+                            RowMajor(sorted_x + run.first * k, k),
+                            MatrixOf(w, run.expert, col).Transposed(),
+                            RowMajor(tile, kCols)};
+      if (scratch.blocks) {
+        MultiplyBlocks(product, scratch.decoded_gemm, worker);
+      } else {
+        Gemm(product, scratch.gemm.of<T>(worker));
+      }
       for (int64_t i = 0; i < run.rows; ++i) {
         const int64_t place = scratch.order[run.first + i] * n + col;
         Narrow(tile + i * kCols, y.dtype(), y.data() + place * KW_BLOCK_BYTES(y.dtype()), cols);
