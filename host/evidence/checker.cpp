@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "evidence/definition.h"
 #include "evidence/judge.h"
 #include "evidence/random.h"
 #include "keyway/cpp/scalar.hpp"
@@ -67,10 +68,12 @@ Checker::Fault Checker::Compare(const Call& call, const Claim& claim, Fill fill,
 
 Result<Outcome> Checker::Examine(const Kernel& kernel, const Case& test) {
   const Claim& claim = *kernel.claim;
-  const Operands inputs = KW_TRY(InputsOf(test, claim));
+  const bool defines = IsDefinition(kernel, registry_);
+  // Taming blocks would run a definition outside the guards, before it has been tried within them.
+  const Operands inputs = KW_TRY(defines ? Rig::InputsOf(test, claim) : InputsOf(test, claim));
   // The reference goes first, so that no kernel is blamed for a call that it would refuse too.
   std::optional<Result<Expected>> expected;
-  if (Effort(test.call) <= kWholeEffort || test.fill == Fill::kStray)
+  if (!defines && (Effort(test.call) <= kWholeEffort || test.fill == Fill::kStray))
     expected = Ask(test.call, inputs);
   const bool refused = expected && !*expected;
   if (refused && (expected->error().code != KW_OUT_OF_RANGE || test.fill != Fill::kStray)) {
@@ -91,14 +94,18 @@ Result<Outcome> Checker::Examine(const Kernel& kernel, const Case& test) {
   if (!HasResult(test.call)) return Outcome{Kind::kSkipped, "its outputs are empty"};
 
   Fault fault;
-  // A sample that disagrees proves nothing, as the op may mix the positions that were left out.
-  if (!expected && !KW_TRY(SampleIsRight(claim, test, inputs, *outputs)))
+  if (defines) {
+    fault = KW_TRY(CheckDefinition(kernel, test, inputs, *outputs, rig_, registry_.dtypes()));
+  } else if (!expected && !KW_TRY(SampleIsRight(claim, test, inputs, *outputs))) {
+    // A sample that disagrees proves nothing, as the op may mix the positions that were left out.
     expected = Ask(test.call, inputs);
+  }
   if (expected) {
     if (!*expected) return expected->error();
     fault = Compare(test.call, claim, test.fill, inputs, **expected, *outputs);
   }
-  if (!fault && claim.deterministic) fault = KW_TRY(CheckRepeats(kernel, test, inputs, *outputs));
+  if (!fault && (claim.deterministic || defines))
+    fault = KW_TRY(CheckRepeats(kernel, test, inputs, *outputs));
   if (!fault && claim.batch_invariant) fault = KW_TRY(CheckBatch(kernel, test, inputs, *outputs));
   return fault ? Outcome{Kind::kFailed, *fault} : Outcome{};
 }
@@ -143,8 +150,9 @@ Result<Checker::Fault> Checker::CheckRepeats(const Kernel& kernel, Case test,
     if (!again)
       return Fault(fmt::format("when repeated on {}: {}", Threads(threads), again.error().message));
     if (const auto difference = Difference(*test.call.op, outputs, *again)) {
-      return Fault(fmt::format("claims to be deterministic, but on {} and then {}, {}",
-                               Threads(first), Threads(threads), *difference));
+      return Fault(fmt::format("{} be deterministic, but on {} and then {}, {}",
+                               kernel.claim->deterministic ? "claims to" : "must", Threads(first),
+                               Threads(threads), *difference));
     }
   }
   return Fault();

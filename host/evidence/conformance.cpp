@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "contract/call_text.h"
+#include "evidence/definition.h"
 #include "evidence/oracle.h"
 #include "evidence/resize.h"
 
@@ -117,7 +118,7 @@ Status CheckExaminable(const Kernel& kernel, const Registry& registry) {
     return Fail(KW_UNAVAILABLE, "kernels for {} cannot be checked",
                 DeviceName(kernel.claim->device));
   }
-  return CheckOracle(kernel.key(), registry);
+  return IsDefinition(kernel, registry) ? Status() : CheckOracle(kernel.key(), registry);
 }
 
 }  // namespace

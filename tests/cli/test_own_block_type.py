@@ -1,0 +1,79 @@
+"""A block type that only a pack knows: examples/log4, and faulty copies of it."""
+
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+RANDOM = np.random.default_rng(0)
+SCALES = RANDOM.standard_normal((3, 2, 1)).astype(np.float32)
+CODES = RANDOM.integers(0, 16, (3, 2, 32), np.uint8)
+DECODE = ["run", "dequantize", "m.gguf:w", "-o", "y.npy"]
+
+
+@pytest.fixture(autouse=True)
+def model(work_in_a_temporary_folder):
+    header = b"GGUF" + struct.pack("<IQQQ1sIQQIQ", 3, 1, 0, 1, b"w", 2, 64, 3, 1000, 0)
+    blocks = np.concatenate([SCALES.view(np.uint8), CODES[..., ::2] | CODES[..., 1::2] << 4], -1)
+    Path("m.gguf").write_bytes(header + bytes(-len(header) % 32) + blocks.tobytes())
+
+
+@pytest.fixture(scope="module")
+def log4(build_project, source_dir):
+    return build_project(source_dir / "examples" / "log4")
+
+
+@pytest.fixture
+def changed(keyway, shell, source_dir):
+    """Builds the example with one piece of its text replaced, into the folder `packs`."""
+
+    def build(old, new):
+        names = ["log4.c", "contracts.textproto"]
+        texts = [(source_dir / "examples" / "log4" / name).read_text() for name in names]
+        assert sum(text.count(old) for text in texts) == 1
+        for name, text in zip(names, texts, strict=True):
+            Path(name).write_text(text.replace(old, new))
+        Path("packs").mkdir()
+        keyway("embed", "contracts.textproto", "-o", "contracts.c")
+        include = source_dir / "abi" / "include"
+        shell(
+            "cc", "-shared", "-fPIC", "-I", include, "log4.c", "contracts.c", "-o", "packs/log4.so"
+        )
+
+    return build
+
+
+def test_tensors_of_the_type_run_through_the_pack(keyway, log4):
+    assert "unknown GGUF type 1000" in keyway.error(*DECODE)
+    (listed,) = keyway.json("--plugin-dir", log4, "inspect", "m.gguf")
+    assert (listed["dtype"], listed["shape"], listed["bytes"]) == ("log4", [3, 64], 120)
+    assert "ran on log4:" in keyway("--plugin-dir", log4, *DECODE).stdout
+    want = SCALES * np.where(CODES & 8, -1, 1) * 0.5 ** (CODES & 7)
+    np.testing.assert_array_equal(np.load("y.npy"), want.reshape(3, 64))
+
+
+def test_the_definition_verifies(keyway, log4):
+    assert [row["state"] for row in keyway.json("verify", log4 / "log4.so")] == ["verified"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "fault"),
+    [
+        ("b < count;", "b <= count;", "past the end"),
+        ("i < LENGTH;", "i < LENGTH - 1;", "unwritten"),
+        ("blocks[b].scale", "blocks[b / 2 * 2].scale", "alone"),
+        ("= scale *", "= scale * (float)call->services->threads *", "thread"),
+    ],
+)
+def test_a_faulty_definition_is_refused(keyway, changed, old, new, fault):
+    changed(old, new)
+    assert fault in keyway.error("--plugin-dir", "packs", *DECODE)
+    assert not Path("y.npy").exists()
+
+
+def test_a_pack_cannot_redefine_a_bundled_type(keyway, changed):
+    declaration = 'block_type { name: "q4_1"  block_length: 32  block_bytes: 20  gguf_type: 3 }'
+    claim = 'kernel { op: "dequantize"  entry_point: "dequantize_log4"  single_entry_point: true'
+    changed('kernel { op: "dequantize"  dtypes: "log4"', f'{declaration} {claim}  dtypes: "q4_1"')
+    assert "wrong result" in keyway("verify", "packs/log4.so", status=1).stdout
