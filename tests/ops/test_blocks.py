@@ -7,6 +7,7 @@ import gguf
 import lattices
 import numpy as np
 import pytest
+
 from host import Blocks, KeywayError
 
 LATTICE = "iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s".split()

@@ -195,8 +195,8 @@ constexpr Loops kLoops = {DecodeRun<S>,
                           {MultiplyDirectly<S, 1>, MultiplyDirectly<S, 2>, MultiplyDirectly<S, 3>,
                            MultiplyDirectly<S, 4>}};
 
-struct Scratch {
-  Scratch(kw::Call call, kw::Workspace& workspace)
+struct FourBitScratch {
+  FourBitScratch(kw::Call call, kw::Workspace& workspace)
       : m(ProductBatch::MostRows(call)),
         n(call.output().dim(-1)),
         k(call.input(0).dim(-1)),
@@ -211,7 +211,7 @@ struct Scratch {
 };
 
 // Widens x, and puts it in the order that the weights are decoded in.
-void ArrangeRows(kw::Call call, const Weights& w, const Scratch& scratch) {
+void ArrangeRows(kw::Call call, const Weights& w, const FourBitScratch& scratch) {
   const kw::Tensor x = call.input(0);
   const int64_t k = scratch.k;
   call.ForRanges(scratch.m, Grain(0.3 * k + 30), [&](int64_t begin, int64_t end, int) {
@@ -229,7 +229,7 @@ void ArrangeRows(kw::Call call, const Weights& w, const Scratch& scratch) {
   });
 }
 
-void Multiply(kw::Call call, const Weights& w, const Scratch& scratch) {
+void Multiply(kw::Call call, const Weights& w, const FourBitScratch& scratch) {
   const int64_t m = scratch.m, n = scratch.n, k = scratch.k;
   const Loops& loops =
       DispatchFactor<float>(w.scales.dtype(), []<class S>() -> const Loops& { return kLoops<S>; });
@@ -266,11 +266,11 @@ void Multiply(kw::Call call, const Weights& w, const Scratch& scratch) {
                  });
 }
 
-void Nf4Matmul(kw::Call call, const Scratch& scratch) {
+void Nf4Matmul(kw::Call call, const FourBitScratch& scratch) {
   Multiply(call, Weights(call, kNf4Values.data(), /*starts_high=*/true, /*zero=*/0), scratch);
 }
 
-void Int4Matmul(kw::Call call, const Scratch& scratch) {
+void Int4Matmul(kw::Call call, const FourBitScratch& scratch) {
   Multiply(call, Weights(call, kWholeNumbers.data(), /*starts_high=*/false, /*zero=*/8), scratch);
 }
 
