@@ -30,7 +30,18 @@ std::string FloatModeWarning(const Provider& provider) {
       provider.path.string());
 }
 
-// Lists the kernels that can run on this CPU, and warns of all that it cannot list.
+// Whether another of the pack's kernels serves all the same keys on this CPU.
+bool HasStandIn(const Claim& claim, const Pack& pack) {
+  return std::ranges::any_of(pack.claims, [&](const Claim& other) {
+    const auto covered = [&](const Claim::Link& link) {
+      return std::ranges::count(other.links, link.dtypes, &Claim::Link::dtypes) > 0;
+    };
+    return other.op == claim.op && Cpu::This().Require(other.cpu_features) &&
+           std::ranges::all_of(claim.links, covered);
+  });
+}
+
+// Lists the kernels that can run on this CPU, and warns of those that will be missed.
 void ListKernels(Provider& provider) {
   const auto warn = [&](std::string_view where, std::string_view why) {
     provider.warnings.push_back(
@@ -41,6 +52,9 @@ void ListKernels(Provider& provider) {
   }
   for (const Claim& claim : provider.pack.claims) {
     if (const Status supported = Cpu::This().Require(claim.cpu_features); !supported) {
+      if (ReasonOf(supported.error()) == Reason::kUnsupportedCpu &&
+          HasStandIn(claim, provider.pack))
+        continue;
       warn(fmt::format("{} ({})", claim.where, claim.op->name), "it " + supported.error().message);
       continue;
     }
