@@ -61,7 +61,8 @@ float Value(const Q5_K& b, int e) {
 }
 
 float Value(const Q6_K& b, int e) {
-  return F(b.d) * b.sc[e / 16] * (Striped(b.ql, 4, 64, e) + 16 * Striped(b.qh, 2, 32, e) - 32);
+  const float scale = b.sc[e / 16];
+  return F(b.d) * scale * (Striped(b.ql, 4, 64, e) + 16 * Striped(b.qh, 2, 32, e) - 32);
 }
 
 float Value(const IQ4_NL& b, int e) { return F(b.d) * kNonLinear[Striped(b.qs, 4, 16, e)]; }

@@ -131,7 +131,8 @@ class Group {
     if (scheme_.rule == Rule::kNonLinear)
       return {Peak(x_) / ((i < 8 ? scheme_.lowest : scheme_.highest) * (0.85 + 0.05 * (i % 8)))};
     const double low = std::min(std::ranges::min(x_), 0.0F), high = std::ranges::max(x_);
-    const double below = 0.25 * (i % 4 - 1), above = 0.25 * (i / 4 - 1);
+    const int steps_below = i % 4 - 1, steps_above = i / 4 - 1;
+    const double below = 0.25 * steps_below, above = 0.25 * steps_above;
     const double scale = (high - low) / (scheme_.highest + below + above);
     return {scale, -low - below * scale};
   }

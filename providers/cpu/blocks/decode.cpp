@@ -114,7 +114,8 @@ HWY_INLINE Sixteen From(const Q5_K& b, unsigned e) {
 }
 
 HWY_INLINE Sixteen From(const Q6_K& b, unsigned e) {
-  return {(Stripes<4, 64>(b.ql, e) | Stripes<2, 32, 4>(b.qh, e)) - Each(32), F(b.d) * b.sc[e / 16]};
+  const float scale = b.sc[e / 16];
+  return {(Stripes<4, 64>(b.ql, e) | Stripes<2, 32, 4>(b.qh, e)) - Each(32), F(b.d) * scale};
 }
 
 HWY_INLINE Sixteen From(const IQ4_NL& b, unsigned e) {
