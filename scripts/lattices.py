@@ -57,7 +57,7 @@ def licence() -> str:
 
 def table(name: str) -> str:
     kind = TABLES[name]
-    kind.init_grid()
+    kind.init_grid()  # type: ignore[no-untyped-call]
     grid = np.squeeze(np.asarray(kind.grid)).astype(int)
     count, width = grid.shape
     levels = np.unique(grid)
