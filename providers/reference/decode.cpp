@@ -61,7 +61,7 @@ float Value(const Q5_K& b, int e) {
 }
 
 float Value(const Q6_K& b, int e) {
-  const float scale = b.sc[e / 16];
+  const int8_t scale = b.sc[e / 16];
   return F(b.d) * scale * (Striped(b.ql, 4, 64, e) + 16 * Striped(b.qh, 2, 32, e) - 32);
 }
 

@@ -114,7 +114,7 @@ HWY_INLINE Sixteen From(const Q5_K& b, unsigned e) {
 }
 
 HWY_INLINE Sixteen From(const Q6_K& b, unsigned e) {
-  const float scale = b.sc[e / 16];
+  const int8_t scale = b.sc[e / 16];
   return {(Stripes<4, 64>(b.ql, e) | Stripes<2, 32, 4>(b.qh, e)) - Each(32), F(b.d) * scale};
 }
 
