@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "contract/expr.h"
+#include "contract/recipe.h"
 #include "contract/signature.h"
 
 namespace keyway::v1 {
@@ -111,6 +112,8 @@ struct Op {
   Expr flops, bytes;
   std::vector<Workload> workloads;
   std::vector<std::string> examples;
+  std::vector<Recipe> recipes, gradients;
+  bool commutative = false;
 
   // As written, with a variant's inherited fields filled in, and a hash of that.
   std::shared_ptr<const v1::Op> source;

@@ -1,0 +1,42 @@
+// Writes a recipe out for one call.
+#pragma once
+
+#include <optional>
+#include <variant>
+
+#include "contract/recipe.h"
+#include "contract/view.h"
+
+namespace keyway::host {
+
+// Straight-line code in which each value is assigned once. The first values are the call's inputs,
+// in its places, absent ones too. In a gradient, the call's outputs follow, and then their
+// gradients.
+struct Expansion {
+  struct Instruction {
+    std::variant<Call, View> what;
+    std::vector<int> inputs, outputs;  // Values, in the call's places; -1 for an absent one.
+  };
+
+  // Geometry, with no data. An op's results are contiguous, and a view's follow from its source.
+  std::vector<kw_tensor> values;
+  std::vector<Instruction> instructions;  // Only those that the results need.
+  // The value of each of the call's outputs or, in a gradient, of each input's gradient; -1 where
+  // there is none. A result has the dtype and shape that it should, but may be any value at all: a
+  // view, an input, or the same as another result.
+  std::vector<int> results;
+};
+
+// The first of the op's recipes whose `when` holds, or null.
+Result<const Recipe*> RecipeFor(const Call& call);
+
+// One level deep: the steps' own recipes stay folded. A reshape that strides cannot express gets a
+// contiguize before it.
+Result<Expansion> Expand(const Recipe& recipe, const Call& call, const Catalogue& catalogue);
+
+// The gradients of those of the call's inputs that are `wanted`, by the op's rule. Outputs that
+// have no gradient must be given one of zeros. KW_NOT_FOUND if there is no rule for a wanted input.
+Result<Expansion> ExpandGradient(const Call& call, const std::vector<bool>& wanted,
+                                 const Catalogue& catalogue);
+
+}  // namespace keyway::host
