@@ -1,0 +1,41 @@
+// The memory that a graph's tensors lie in.
+#pragma once
+
+#include <memory>
+
+#include "core/tensor.h"
+
+namespace keyway::host {
+
+// Bytes on one device, owned or borrowed.
+class Storage {
+ public:
+  // Zeroed, and aligned to 64. On the CPU, a page costs nothing until it is touched.
+  static Result<std::shared_ptr<Storage>> Allocate(kw_device device, int64_t size);
+  // The bytes that the tensor touches.
+  static std::shared_ptr<Storage> Borrow(const kw_tensor& tensor);
+
+  std::byte* data() const { return data_; }
+  int64_t size() const { return size_; }
+  kw_device device() const { return device_; }
+  bool borrowed() const { return owner_ == nullptr; }
+
+ private:
+  std::shared_ptr<void> owner_;
+  std::byte* data_ = nullptr;
+  int64_t size_ = 0;
+  kw_device device_{};
+};
+
+// Where a tensor's first element lies.
+struct Place {
+  explicit operator bool() const { return storage != nullptr; }
+  std::byte* data() const { return storage ? storage->data() + offset : nullptr; }
+
+  std::shared_ptr<Storage> storage;
+  int64_t offset = 0;
+  // A compiler put this output in a donated leaf's storage, and the next one decides afresh.
+  bool lent = false;
+};
+
+}  // namespace keyway::host
