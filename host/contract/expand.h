@@ -11,7 +11,10 @@ namespace keyway::host {
 
 // Straight-line code in which each value is assigned once. The first values are the call's inputs,
 // in its places, absent ones too. In a gradient, the call's outputs follow, and then their
-// gradients.
+// gradients, which are taken to be contiguous.
+//
+// An op's output that updates an input lies in that input's storage. That is always a temporary
+// which nothing else reads, so the order of the instructions has no hazards.
 struct Expansion {
   struct Instruction {
     std::variant<Call, View> what;
@@ -34,8 +37,13 @@ Result<const Recipe*> RecipeFor(const Call& call);
 // contiguize before it.
 Result<Expansion> Expand(const Recipe& recipe, const Call& call, const Catalogue& catalogue);
 
+// The same, with every float held in `least` (f32 or f64) or wider, and the results rounded once.
+Result<Expansion> ExpandWide(const Recipe& recipe, const Call& call, const Catalogue& catalogue,
+                             kw_dtype least);
+
 // The gradients of those of the call's inputs that are `wanted`, by the op's rule. Outputs that
 // have no gradient must be given one of zeros. KW_NOT_FOUND if there is no rule for a wanted input.
+// `wanted` and the results go by the call's inputs, so each part of a variadic one has a place.
 Result<Expansion> ExpandGradient(const Call& call, const std::vector<bool>& wanted,
                                  const Catalogue& catalogue);
 

@@ -6,8 +6,10 @@
 #include <utility>
 
 #include "contract/lexer.h"
+#include "contract/link_recipes.h"
 #include "contract/lower_claim.h"
 #include "contract/lower_op.h"
+#include "contract/view.h"
 #include "core/hash.h"
 #include "core/text.h"
 #include "keyway/contracts.pb.h"
@@ -44,8 +46,20 @@ v1::Op Inherit(const v1::Op& variant, v1::Op parent) {
   replace(variant.workload(), parent.mutable_workload());
   replace(variant.example(), parent.mutable_example());
   if (variant.has_tolerance()) parent.clear_tolerance();
+  parent.clear_recipe();
+  parent.clear_gradient();
+  parent.clear_commutative();
   parent.MergeFrom(variant);
   return parent;
+}
+
+// Leaves out the gradient, which says nothing of a kernel, so that evidence and locks outlast it.
+std::string RevisionOf(v1::Op& source) {
+  google::protobuf::RepeatedPtrField<v1::Recipe> gradients;
+  gradients.Swap(source.mutable_gradient());
+  std::string revision = Hash({source.SerializeAsString()});
+  gradients.Swap(source.mutable_gradient());
+  return revision;
 }
 
 class PackLowering {
@@ -61,6 +75,7 @@ class PackLowering {
     for (int i = 0; i < contracts_.block_type_size(); ++i)
       AddBlockType(contracts_.block_type(i), i);
     for (int i = 0; i < contracts_.op_size(); ++i) AddOp(contracts_.op(i), i);
+    LinkRecipes(unlinked_, options_.check_workloads, catalogue_, pack_.ops);
     for (int i = 0; i < contracts_.kernel_size() && link_count_ <= kMaxKernels; ++i)
       AddKernel(contracts_.kernel(i), i);
     return std::move(pack_);
@@ -117,6 +132,8 @@ class PackLowering {
     const std::string& name = source.name();
     if (!IsQualifiedName(name)) {
       report.Reject(Level::kSchema, "its name must be letters, digits and underscores");
+    } else if (IsView(name)) {
+      report.Reject(Level::kSchema, "a view has that name; choose another");
     } else if (contracts_.has_provider() && !name.starts_with(pack_.name + ".")) {
       report.Reject(Level::kSchema, "a provider's own ops carry its name; call it \"{}.{}\"{}",
                     pack_.name, name,
@@ -134,15 +151,14 @@ class PackLowering {
     CheckOpName(written, report.At("name"));
     Result<v1::Op> inherited = WithInherited(written);
     if (!inherited) return report.At("variant_of").Add(Level::kSchema, inherited.error());
-    const auto source = std::make_shared<const v1::Op>(*std::move(inherited));
+    const auto source = std::make_shared<v1::Op>(*std::move(inherited));
     if (!options_.trusted && !CheckOpSchema(*source, report)) return;
 
     // A spec-only op may be unfinished. It is listed if it lowers, and otherwise left out in
     // silence.
     const bool checked = source->status() != v1::Op::SPEC_ONLY ||
                          std::ranges::count(options_.check_ops, source->name()) > 0;
-    std::vector<Finding> unreported;
-    const Reporter deeper = checked ? report : Reporter(unreported, "", "");
+    const Reporter deeper = checked ? report : Reporter(unreported_, "", "");
     const size_t before = deeper.problems();
     Op op = LowerOp(*source, catalogue_.dtypes, deeper, checked && options_.trusted);
     if (deeper.problems() > before) return;
@@ -151,10 +167,12 @@ class PackLowering {
 
     op.provider = pack_.name;
     op.source = source;
-    op.revision = Hash({source->SerializeAsString()});
-    const auto added =
-        catalogue_.ops.emplace(source->name(), std::make_shared<const Op>(std::move(op)));
-    pack_.ops.push_back(added.first->second.get());
+    op.revision = RevisionOf(*source);
+    const auto added = std::make_shared<Op>(std::move(op));
+    catalogue_.ops.emplace(source->name(), added);
+    pack_.ops.push_back(added.get());
+    if (!options_.trusted && !(added->recipes.empty() && added->gradients.empty()))
+      unlinked_.push_back({added, deeper});
   }
 
   void AddKernel(const v1::Kernel& source, int index) {
@@ -215,6 +233,8 @@ class PackLowering {
   const LowerOptions& options_;
   Pack pack_;
   std::map<std::string, const v1::Op*> own_ops_;
+  std::vector<UnlinkedOp> unlinked_;
+  std::vector<Finding> unreported_;
   std::set<std::tuple<const Op*, int32_t, OperandDTypes, std::string>> links_;
   // Where each op's first claim is in the pack, until its links are in `links_`.
   std::map<const Op*, std::optional<size_t>> first_claims_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "contract/lexer.h"
+#include "contract/lower_recipe.h"
 #include "contract/shape_pattern.h"
 #include "core/text.h"
 #include "keyway/contracts.pb.h"
@@ -47,6 +48,7 @@ class OpLowering {
     op_.flops = Cost(source_.roofline().has_flops(), source_.roofline().flops(), "roofline.flops");
     op_.bytes = Cost(source_.roofline().has_bytes(), source_.roofline().bytes(), "roofline.bytes");
     LowerSignatures();
+    LowerRecipes(source_, deferred_, report_, op_);
     return std::move(op_);
   }
 

@@ -9,7 +9,8 @@ namespace keyway::host {
 // Returns whether its operands and attributes are sound enough for the other levels to run.
 bool CheckOpSchema(const v1::Op& source, const Reporter& report);
 
-// The shape and dtype levels. An op that is `trusted` has passed them before.
+// The shape and dtype levels. An op that is `trusted` has passed them before, and `source` must
+// outlive it.
 Op LowerOp(const v1::Op& source, const DTypes& dtypes, const Reporter& report,
            bool trusted = false);
 

@@ -112,10 +112,11 @@ struct Op {
   Expr flops, bytes;
   std::vector<Workload> workloads;
   std::vector<std::string> examples;
-  std::vector<Recipe> recipes, gradients;
+  Recipes recipes, gradients;
   bool commutative = false;
 
-  // As written, with a variant's inherited fields filled in, and a hash of that.
+  // As written, with a variant's inherited fields filled in, and a hash of all in it that bears on
+  // what the op computes.
   std::shared_ptr<const v1::Op> source;
   std::string revision;
 };

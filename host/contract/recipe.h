@@ -1,6 +1,8 @@
 // Recipes: an op, or its gradient, written as steps of other ops (docs/recipes.md).
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -10,6 +12,11 @@
 namespace keyway::host {
 
 struct Op;
+
+inline constexpr int kMaxRecipeDepth = 16;
+inline constexpr int kMaxRecipeSteps = 256;
+// With the steps' own recipes written out.
+inline constexpr int kMaxExpandedSteps = 4096;
 
 // "m = reduce_max(x, axes=[-1], keepdims=true)"
 //
@@ -43,6 +50,26 @@ struct Recipe {
   // nature, as an index has, or whether the rule is silent.
   enum class Gives : uint8_t { kNothing, kZero, kGradient };
   std::vector<Gives> gives;
+};
+
+// A list of recipes that is parsed when first read, which spares start-up those of the catalogue.
+// Any thread may read it.
+class Recipes {
+ public:
+  Recipes() = default;
+  Recipes(size_t size, std::function<std::vector<Recipe>()> parse);
+
+  size_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+  const Recipe* begin() const;
+  const Recipe* end() const { return begin() + size_; }
+  const Recipe& operator[](size_t i) const { return begin()[i]; }
+
+ private:
+  struct State;
+
+  size_t size_ = 0;
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace keyway::host

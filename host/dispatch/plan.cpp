@@ -77,6 +77,8 @@ Result<std::unique_ptr<Plan>> Plan::Make(const Kernel& kernel, const Call& call,
   return plan;
 }
 
+bool Plan::native() const { return kernel().provider->pack.name != "reference"; }
+
 void Plan::PlanOperands(const Claim& claim) {
   const auto add = [&](const kw_tensor& tensor, const Claim::Operand& operand) -> Slot& {
     const int64_t alignment = std::max(operand.alignment, Alignment(tensor.dtype));

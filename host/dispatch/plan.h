@@ -34,6 +34,8 @@ class Plan {
   const Call& call() const { return call_; }
   const Kernel& kernel() const { return launch_->kernel(); }
   const char* kernel_name() const { return context_.kernel_name; }
+  // Whether one kernel runs it, and not the reference's. A recipe's plan is not native.
+  bool native() const;
   size_t workspace_size() const { return workspace_size_; }
   int threads() const { return context_.services.threads(); }
   // A line for each copy: "copies b to the contiguous layout (1048576 bytes)".

@@ -1,0 +1,17 @@
+// Lowers an op's recipes and gradient rules, as far as that needs no other op.
+#pragma once
+
+#include "contract/findings.h"
+
+namespace keyway::host {
+
+// In the gradient of an op with a variadic input, these two symbols follow the op's own.
+inline constexpr const char* kPartIndex = "part_index";
+inline constexpr const char* kPartOffset = "part_offset";
+
+// Fills in those fields of `op`, whose others are lowered. A trusted op has `deferred`, a copy of
+// its symbols, and its steps are parsed from `source` when they are first read.
+void LowerRecipes(const v1::Op& source, const std::shared_ptr<const std::vector<Symbol>>& deferred,
+                  const Reporter& report, Op& op);
+
+}  // namespace keyway::host
