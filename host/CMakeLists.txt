@@ -52,6 +52,7 @@ keyway_layer(dispatch keyway_evidence nlohmann_json::nlohmann_json)
 
 # libkeyway.so: the C API, and nothing else.
 keyway_layer(api keyway_dispatch)
+target_link_libraries(keyway_api PRIVATE keyway_io)
 set(public_headers $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_include_directories(keyway_api PUBLIC ${public_headers})
 target_compile_definitions(keyway_api PRIVATE KEYWAY_VERSION="${PROJECT_VERSION}")

@@ -74,6 +74,7 @@ const Settings& Dispatcher::settings() const { return impl_->settings; }
 Services& Dispatcher::services() const { return impl_->services; }
 const Registry& Dispatcher::registry() const { return *impl_->registry; }
 Evidence& Dispatcher::evidence() const { return *impl_->evidence; }
+PackedConstants& Dispatcher::constants() const { return impl_->constants; }
 const Policy& Dispatcher::policy() const { return impl_->policy; }
 
 Dispatcher::Explanation Dispatcher::Explain(const Call& call, const Policy& policy) const {

@@ -31,6 +31,7 @@ class Dispatcher {
   Services& services() const;
   const Registry& registry() const;
   Evidence& evidence() const;
+  PackedConstants& constants() const;
   // With the environment's part filled in.
   const Policy& policy() const;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <type_traits>
 #include <utility>
 
 #include "core/text.h"
@@ -13,34 +14,62 @@ constexpr int kDeepestArray = 16;
 constexpr uint64_t kItemsShown = 8;
 
 template <class T>
-std::string ShowNumber(std::string_view bytes) {
-  T value{};
-  std::memcpy(&value, bytes.data(), sizeof value);
-  return fmt::format("{}", +value);
+T NumberIn(std::string_view bytes) {
+  std::conditional_t<std::is_same_v<T, bool>, uint8_t, T> stored{};
+  std::memcpy(&stored, bytes.data(), sizeof stored);
+  return static_cast<T>(stored);
 }
 
-std::string ShowBool(std::string_view bytes) { return bytes[0] != 0 ? "true" : "false"; }
+template <class T>
+std::string ShowNumber(std::string_view bytes) {
+  return fmt::format("{}", NumberIn<T>(bytes));
+}
+
+template <class T>
+void KeepNumber(std::string_view bytes, MetadataValues& values) {
+  if constexpr (std::is_floating_point_v<T>) {
+    values.reals.push_back(NumberIn<T>(bytes));
+  } else {
+    values.integers.push_back(static_cast<int64_t>(NumberIn<T>(bytes)));
+  }
+}
+
+void KeepText(std::string_view bytes, MetadataValues& values) {
+  values.texts.push_back(bytes.data());
+  values.text_sizes.push_back(bytes.size());
+}
 
 struct ValueType {
   std::string_view name;
   uint64_t size;                          // For a string or an array, the least.
   std::string (*show)(std::string_view);  // Null for those two.
+  void (*keep)(std::string_view, MetadataValues&);
+  MetadataValues::Kind kind;
 };
 
+template <class T>
+constexpr ValueType Numeric(std::string_view name) {
+  return {name, sizeof(T), ShowNumber<T>, KeepNumber<T>,
+          std::is_same_v<T, bool>       ? MetadataValues::kBool
+          : std::is_floating_point_v<T> ? MetadataValues::kReal
+                                        : MetadataValues::kInt};
+}
+
 // By the number that stands for it.
-constexpr std::array<ValueType, 13> kValueTypes = {{{"u8", 1, ShowNumber<uint8_t>},
-                                                    {"i8", 1, ShowNumber<int8_t>},
-                                                    {"u16", 2, ShowNumber<uint16_t>},
-                                                    {"i16", 2, ShowNumber<int16_t>},
-                                                    {"u32", 4, ShowNumber<uint32_t>},
-                                                    {"i32", 4, ShowNumber<int32_t>},
-                                                    {"f32", 4, ShowNumber<float>},
-                                                    {"bool", 1, ShowBool},
-                                                    {"string", 8, nullptr},
-                                                    {"array", 12, nullptr},
-                                                    {"u64", 8, ShowNumber<uint64_t>},
-                                                    {"i64", 8, ShowNumber<int64_t>},
-                                                    {"f64", 8, ShowNumber<double>}}};
+constexpr std::array<ValueType, 13> kValueTypes = {
+    Numeric<uint8_t>("u8"),
+    Numeric<int8_t>("i8"),
+    Numeric<uint16_t>("u16"),
+    Numeric<int16_t>("i16"),
+    Numeric<uint32_t>("u32"),
+    Numeric<int32_t>("i32"),
+    Numeric<float>("f32"),
+    Numeric<bool>("bool"),
+    ValueType{"string", 8, nullptr, KeepText, MetadataValues::kText},
+    ValueType{"array", 12},
+    Numeric<uint64_t>("u64"),
+    Numeric<int64_t>("i64"),
+    Numeric<double>("f64")};
 constexpr const ValueType* kString = &kValueTypes[8];
 constexpr const ValueType* kArray = &kValueTypes[9];
 
@@ -119,6 +148,22 @@ Result<Metadatum> ReadMetadatum(Cursor& cursor) {
   KW_TRY(ReadValue(cursor, type, 0, &item).In(context));
   item.bytes = cursor.Since(start);
   return item;
+}
+
+Result<MetadataValues> Decode(const Metadatum& item) {
+  Cursor cursor(item.bytes);
+  const ValueType* type = KW_TRY(ReadType(cursor));
+  MetadataValues values{.is_array = type == kArray};
+  uint64_t count = 1;
+  if (values.is_array) {
+    type = KW_TRY(ReadType(cursor));
+    count = KW_TRY(cursor.Count("items", type->size));
+  }
+  if (type == kArray) return Fail(KW_UNAVAILABLE, "is an array of arrays; flatten it");
+  values.kind = type->kind;
+  for (uint64_t i = 0; i < count; ++i)
+    type->keep(KW_TRY(type == kString ? cursor.String() : cursor.Bytes(type->size)), values);
+  return values;
 }
 
 }  // namespace keyway::host::gguf

@@ -34,6 +34,7 @@ class Cursor {
 };
 
 Result<Metadatum> ReadMetadatum(Cursor& cursor);
+Result<MetadataValues> Decode(const Metadatum& item);
 
 template <class T>
 void AppendNumber(std::string& header, T value) {

@@ -8,6 +8,7 @@
 
 #include "core/text.h"
 #include "io/file_kind.h"
+#include "io/gguf_values.h"
 
 namespace keyway::host {
 namespace {
@@ -165,6 +166,18 @@ Result<OwnedTensor> TensorFile::Read(std::string_view name) const {
   std::ranges::copy(stored.bytes, static_cast<char*>(copy.view.data));
   if (stored.big_endian) SwapBytes(copy.view);
   return copy;
+}
+
+Result<MetadataValues> TensorFile::Values(std::string_view key) const {
+  const std::vector<Metadatum>& metadata = contents_.metadata;
+  const auto found = std::ranges::find(metadata, key, &Metadatum::key);
+  if (found == metadata.end()) {
+    return Fail(KW_NOT_FOUND, "{}: has no metadata \"{}\"{}", path_.string(), key,
+                DidYouMean(key, Collect(metadata, &Metadatum::key)));
+  }
+  if (found->type.empty())
+    return MetadataValues{.texts = {found->text.data()}, .text_sizes = {found->text.size()}};
+  return gguf::Decode(*found).In(fmt::format("{}: metadata \"{}\"", path_.string(), key));
 }
 
 Result<TensorPath> TensorPath::Parse(std::string_view text) {

@@ -33,6 +33,18 @@ struct Metadatum {
   std::string_view bytes;
 };
 
+// What a metadatum holds, in the one list that suits its kind. Texts point into the open file.
+struct MetadataValues {
+  enum Kind { kInt = 1, kReal, kBool, kText };
+
+  Kind kind = kText;
+  bool is_array = false;
+  std::vector<int64_t> integers;
+  std::vector<double> reals;
+  std::vector<const char*> texts;
+  std::vector<size_t> text_sizes;
+};
+
 struct FileContents {
   std::vector<StoredTensor> tensors;
   std::vector<Metadatum> metadata;
@@ -47,10 +59,12 @@ class TensorFile {
 
   const FileContents& contents() const { return contents_; }
   size_t parts() const { return files_->size(); }
+  std::span<const MappedFile> mappings() const { return *files_; }
 
   // A tensor to read, which outlives the file. It is copied only if it is misaligned or in the
   // other byte order. The name may be empty if the file holds just one.
   Result<OwnedTensor> Read(std::string_view name) const;
+  Result<MetadataValues> Values(std::string_view key) const;
 
  private:
   Result<FileContents> Map(const fs::path& path, const DTypes& dtypes);

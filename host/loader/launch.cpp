@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/hash.h"
-
 namespace keyway::host {
 namespace {
 
@@ -37,14 +35,6 @@ kw_attr ToAttr(const Attribute& attribute, const Value& value) {
           value.list.size()};
 }
 
-// By content, since an address may come to hold other weights while a plan for the old ones lives.
-std::string SharingKey(const Kernel& kernel, const kw_tensor& source, uint64_t tag) {
-  const Extent extent = ExtentOf(source);
-  const std::string_view bytes(static_cast<const char*>(source.data) + extent.low, extent.size());
-  return fmt::format("{} {} {} {} {} {}", kernel.provider->name, tag, source.dtype,
-                     Format(Shape(source)), Format(Strides(source)), Hash({bytes}));
-}
-
 }  // namespace
 
 std::vector<const kw_tensor*> PointersTo(std::span<const kw_tensor> tensors) {
@@ -52,16 +42,6 @@ std::vector<const kw_tensor*> PointersTo(std::span<const kw_tensor> tensors) {
   pointers.reserve(tensors.size());
   for (const kw_tensor& tensor : tensors) pointers.push_back(Present(tensor) ? &tensor : nullptr);
   return pointers;
-}
-
-Result<std::shared_ptr<const Buffer>> PackedConstants::Share(
-    const std::string& key, const std::function<Result<Buffer>()>& make) {
-  const std::lock_guard lock(mutex_);
-  if (auto buffer = buffers_[key].lock()) return buffer;
-  auto buffer = std::make_shared<const Buffer>(KW_TRY(make()));
-  std::erase_if(buffers_, [](const auto& entry) { return entry.second.expired(); });
-  buffers_[key] = buffer;
-  return buffer;
 }
 
 Launch::Launch(const Kernel& kernel, const LinkedKernel& linked, const Call& call,
@@ -135,8 +115,9 @@ Status Launch::Pack(Call& call, size_t input, PackedConstants* shared) {
     KW_TRY(pack());
     return buffer;
   };
+  const std::string form = fmt::format("{} {}", kernel_.provider->name, tag);
   const std::shared_ptr<const Buffer> buffer =
-      shared != nullptr ? KW_TRY(shared->Share(SharingKey(kernel_, call.inputs[input], tag), make))
+      shared != nullptr ? KW_TRY(shared->Share(form, call.inputs[input], make))
                         : std::make_shared<const Buffer>(KW_TRY(make()));
   call.inputs[input].packing = tag;
   packed_.resize(call.inputs.size());

@@ -3,29 +3,16 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
-#include <unordered_map>
 #include <vector>
 
 #include "core/services.h"
+#include "loader/packed_constants.h"
 #include "loader/provider.h"
 
 namespace keyway::host {
 
 // Operands as the ABI has them: null for an absent one.
 std::vector<const kw_tensor*> PointersTo(std::span<const kw_tensor> tensors);
-
-// Packed constants, shared between the launches that need the same bytes and freed with the last.
-class PackedConstants {
- public:
-  // The buffer under `key`, which `make` fills in if there is none.
-  Result<std::shared_ptr<const Buffer>> Share(const std::string& key,
-                                              const std::function<Result<Buffer>()>& make);
-
- private:
-  std::mutex mutex_;
-  std::unordered_map<std::string, std::weak_ptr<const Buffer>> buffers_;
-};
 
 class Launch {
  public:

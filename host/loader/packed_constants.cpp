@@ -1,0 +1,63 @@
+#include "loader/packed_constants.h"
+
+#include <sys/mman.h>
+
+#include "core/hash.h"
+
+namespace keyway::host {
+namespace {
+
+bool LiesIn(std::string_view whole, std::string_view part) {
+  const size_t offset =
+      reinterpret_cast<uintptr_t>(part.data()) - reinterpret_cast<uintptr_t>(whole.data());
+  return offset <= whole.size() && part.size() <= whole.size() - offset;
+}
+
+// Takes some of a mapped file out of this process's memory, until it is next read.
+void Evict(std::string_view file, std::string_view part) {
+  // Reading a page maps its neighbours too, as far as a huge page reaches.
+  constexpr size_t kReach = 2 << 20;
+  const size_t offset = part.data() - file.data();
+  const size_t start = offset < kReach ? 0 : offset / kReach * kReach - kReach;
+  const std::string_view pages = file.substr(start, offset - start + part.size() + kReach);
+  madvise(const_cast<char*>(pages.data()), pages.size(), MADV_DONTNEED);
+}
+
+}  // namespace
+
+Result<std::shared_ptr<const Buffer>> PackedConstants::Share(
+    std::string_view form, const kw_tensor& source, const std::function<Result<Buffer>()>& make) {
+  const Extent extent = ExtentOf(source);
+  const std::string_view bytes(static_cast<const char*>(source.data) + extent.low, extent.size());
+  const std::lock_guard lock(mutex_);
+
+  std::shared_ptr<const MappedFile> file;
+  std::string identity;
+  for (const auto& [number, announced] : files_) {
+    const std::shared_ptr<const MappedFile> open = announced.lock();
+    if (!open || !LiesIn(open->bytes, bytes)) continue;
+    file = open;
+    identity = fmt::format("file {}+{}", number, bytes.data() - file->bytes.data());
+  }
+  // Any other address may come to hold new weights while a plan for the old ones lives.
+  if (!file) identity = fmt::format("{}", Hash({bytes}));
+
+  const std::string key = fmt::format("{} {} {} {} {}", form, source.dtype, Format(Shape(source)),
+                                      Format(Strides(source)), identity);
+  if (auto buffer = buffers_[key].lock()) return buffer;
+  auto buffer = std::make_shared<const Buffer>(KW_TRY(make()));
+  if (file) Evict(file->bytes, bytes);
+  std::erase_if(buffers_, [](const auto& entry) { return entry.second.expired(); });
+  buffers_[key] = buffer;
+  return buffer;
+}
+
+std::shared_ptr<const void> PackedConstants::Announce(const MappedFile& file) {
+  auto announced = std::make_shared<const MappedFile>(file);
+  const std::lock_guard lock(mutex_);
+  std::erase_if(files_, [](const auto& entry) { return entry.second.expired(); });
+  files_[++announced_] = announced;
+  return announced;
+}
+
+}  // namespace keyway::host
