@@ -50,11 +50,13 @@ set_target_properties(keyway_helper PROPERTIES
 
 keyway_layer(dispatch keyway_evidence nlohmann_json::nlohmann_json)
 
-# libkeyway.so: the C API, and nothing else.
-keyway_layer(api keyway_dispatch)
-target_link_libraries(keyway_api PRIVATE keyway_io)
 set(public_headers $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-target_include_directories(keyway_api PUBLIC ${public_headers})
+keyway_layer(graph keyway_dispatch)
+target_include_directories(keyway_graph PUBLIC ${public_headers})
+
+# libkeyway.so: the C API, and nothing else.
+keyway_layer(api keyway_graph)
+target_link_libraries(keyway_api PRIVATE keyway_io)
 target_compile_definitions(keyway_api PRIVATE KEYWAY_VERSION="${PROJECT_VERSION}")
 
 add_library(keyway_host SHARED api/exports.map)

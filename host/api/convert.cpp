@@ -10,8 +10,6 @@ std::vector<T> ToList(const char* const* texts) {
   return list;
 }
 
-const char* OrEmpty(const char* text) { return text != nullptr ? text : ""; }
-
 // For a field whose constants count from 1, with 0 for the default.
 template <class T>
 Result<std::optional<T>> ToChoice(int32_t value, std::initializer_list<T> choices,
@@ -103,6 +101,14 @@ Result<Argument> ToArgument(const kw_attr* attr) {
   }
 }
 
+Result<std::vector<Argument>> ToArguments(const kw_attr* const* attrs, size_t count) {
+  if (attrs == nullptr && count > 0)
+    return Fail(KW_INVALID_ARGUMENT, "attributes are counted, but their array is NULL");
+  std::vector<Argument> arguments;
+  for (const kw_attr* attr : std::span(attrs, count)) arguments.push_back(KW_TRY(ToArgument(attr)));
+  return arguments;
+}
+
 Result<kw_tensor> ToTensor(const kw_tensor* tensor) {
   if (tensor == nullptr) return kw_tensor{};
   if (tensor->struct_size < sizeof(kw_tensor) || tensor->packing != 0 || !Present(*tensor)) {
@@ -121,11 +127,7 @@ Result<Request> ToRequest(const kw_request& request, const Catalogue& catalogue)
   Request result{KW_TRY(catalogue.Find(request.op))};
   result.inputs = KW_TRY(ToTensors(request.inputs, request.input_count).In(request.op));
   result.outputs = KW_TRY(ToTensors(request.outputs, request.output_count).In(request.op));
-  if (request.attrs == nullptr && request.attr_count > 0)
-    return Fail(KW_INVALID_ARGUMENT, "{}: the request counts attributes, but their array is NULL",
-                request.op);
-  for (const kw_attr* attr : std::span(request.attrs, request.attr_count))
-    result.arguments.push_back(KW_TRY(ToArgument(attr).In(request.op)));
+  result.arguments = KW_TRY(ToArguments(request.attrs, request.attr_count).In(request.op));
   result.constants = request.constants;
   return result;
 }

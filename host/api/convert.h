@@ -19,9 +19,12 @@ T Widened(const T* given) {
   return whole;
 }
 
+inline const char* OrEmpty(const char* text) { return text != nullptr ? text : ""; }
+
 Result<Policy> ToPolicy(const kw_policy* policy);
 Result<HostOptions> ToHostOptions(const kw_host_options* options);
 Result<Argument> ToArgument(const kw_attr* attr);
+Result<std::vector<Argument>> ToArguments(const kw_attr* const* attrs, size_t count);
 Result<kw_tensor> ToTensor(const kw_tensor* tensor);
 Result<Request> ToRequest(const kw_request& request, const Catalogue& catalogue);
 

@@ -26,6 +26,9 @@ namespace keyway::host {
 // An error that needs no memory, and that kw_error_free() leaves alone.
 kw_error* OutOfMemory();
 
+// A copy for kw_text_free().
+Status GiveText(const std::string& text, char** given);
+
 // Runs a function that returns a Status, as the body of one in the C API.
 template <class Body>
 kw_error* Guarded(Body body) noexcept {

@@ -35,6 +35,11 @@ kw_error* OutOfMemory() {
   return &error;
 }
 
+Status GiveText(const std::string& text, char** given) {
+  *given = strdup(text.c_str());
+  return *given != nullptr ? Status() : OutOfMemory()->error;
+}
+
 }  // namespace keyway::host
 
 using namespace keyway::host;
@@ -84,10 +89,7 @@ kw_error* kw_query(kw_host* host, const char* topic, const char* subject, const 
   *json = nullptr;
   return Guarded([&]() -> Status {
     const Policy demands = KW_TRY(ToPolicy(policy));
-    *json = strdup(
-        Dump(KW_TRY(Query(*host->dispatcher, topic, subject != nullptr ? subject : "", demands)))
-            .c_str());
-    return *json != nullptr ? Status() : OutOfMemory()->error;
+    return GiveText(Dump(KW_TRY(Query(*host->dispatcher, topic, OrEmpty(subject), demands))), json);
   });
 }
 

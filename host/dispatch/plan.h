@@ -42,6 +42,12 @@ class Plan {
   std::vector<std::string> Copies() const;
   // Whether the plan holds its own packed copy of an input, and so no longer reads the original.
   bool Packed(size_t input) const { return launch_->packed(input) != nullptr; }
+  // Whether the first output may be that very input, with no copy.
+  bool MayOverwrite(size_t input) const { return slots_[input].may_be_output == 0; }
+  // Whether each run copies an input that it would take as it is if it were contiguous.
+  bool CopiesToDense(size_t input) const {
+    return slots_[input].staged_at >= 0 && slots_[input].layout != Layout::kChannelsLast;
+  }
 
   // `workspace` has workspace_size() bytes, aligned to 64. Dims that are not fixed may be smaller
   // than planned, and operands may overlap or be misaligned.

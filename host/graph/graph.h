@@ -2,6 +2,7 @@
 // copy; copies share their storage.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <span>
@@ -44,6 +45,10 @@ struct Node {
   const char* name() const { return call ? call->op->name.c_str() : Name(view->kind); }
   // Whether it puts a result into a tensor that was there before it.
   bool writes() const { return !targets.empty(); }
+  // The first output that is present.
+  TensorId result() const {
+    return *std::ranges::find_if(outputs, [](TensorId id) { return id != kNoId; });
+  }
 
   // An op's call, which has its attributes and shapes. Strides are the tensors' own.
   std::shared_ptr<const Call> call;
@@ -111,6 +116,7 @@ class Graph {
   // Where a view of `source` lies. Fails unless that is inside the root.
   Result<GraphTensor> Resolve(TensorId source, const View& view) const;
   Status ResolveAliases();
+  TensorId Add(GraphTensor tensor);
 
   const Catalogue* catalogue_;
   GraphLimits limits_;

@@ -9,4 +9,14 @@ namespace keyway::host {
 // order is depth-first by source slot, except that nothing moves across a write. Fails on a cycle.
 Result<std::vector<NodeId>> Order(const Graph& graph, std::span<const TensorId> outputs);
 
+// The same nodes in the order in which their results were created, as far as that is possible. An
+// author's order frees tensors sooner than a depth-first one, above all in a backward pass.
+Result<std::vector<NodeId>> OrderAsWritten(const Graph& graph, std::span<const TensorId> outputs);
+
+// What kw_graph_list() calls the nodes and the leaves.
+struct Listing {
+  std::vector<TensorId> nodes, leaves;
+};
+Result<Listing> ListNeeded(const Graph& graph, std::span<const TensorId> outputs);
+
 }  // namespace keyway::host

@@ -7,6 +7,8 @@
 
 namespace keyway::host {
 
+inline bool SameDevice(kw_device a, kw_device b) { return a.kind == b.kind && a.index == b.index; }
+
 // Bytes on one device, owned or borrowed.
 class Storage {
  public:
@@ -18,7 +20,6 @@ class Storage {
   std::byte* data() const { return data_; }
   int64_t size() const { return size_; }
   kw_device device() const { return device_; }
-  bool borrowed() const { return owner_ == nullptr; }
 
  private:
   std::shared_ptr<void> owner_;
@@ -36,6 +37,8 @@ struct Place {
   int64_t offset = 0;
   // A compiler put this output in a donated leaf's storage, and the next one decides afresh.
   bool lent = false;
+  // The caller chose the offset, and so counts on the order of the nodes.
+  bool placed = false;
 };
 
 }  // namespace keyway::host

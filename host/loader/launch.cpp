@@ -20,22 +20,16 @@ struct Frame {
   kw_call abi;
 };
 
-kw_attr ToAttr(const Attribute& attribute, const Value& value) {
+}  // namespace
+
+kw_attr ToAttr(const std::string& name, const Value& value) {
   static_assert(static_cast<int>(Type::kInt) == KW_ATTR_INT &&
                 static_cast<int>(Type::kList) == KW_ATTR_INTS);
-  const char* const text =
-      value.type == Type::kEnum ? attribute.choices[value.integer].c_str() : nullptr;
-  return {sizeof(kw_attr),
-          static_cast<int32_t>(value.type),
-          attribute.name.c_str(),
-          value.integer,
-          value.real,
-          text,
-          value.list.data(),
-          value.list.size()};
+  return {sizeof(kw_attr),   static_cast<int32_t>(value.type),
+          name.c_str(),      value.integer,
+          value.real,        value.text.data(),
+          value.list.data(), value.list.size()};
 }
-
-}  // namespace
 
 std::vector<const kw_tensor*> PointersTo(std::span<const kw_tensor> tensors) {
   std::vector<const kw_tensor*> pointers;
@@ -52,7 +46,7 @@ Launch::Launch(const Kernel& kernel, const LinkedKernel& linked, const Call& cal
       own_threads_(kernel.claim->own_threads),
       values_(call.attributes) {
   for (size_t i = 0; i < values_.size(); ++i)
-    attrs_.push_back(ToAttr(call.op->attributes[i], values_[i]));
+    attrs_.push_back(ToAttr(call.op->attributes[i].name, values_[i]));
   for (const kw_attr& attr : attrs_) attr_pointers_.push_back(&attr);
   call_.struct_size = sizeof(kw_call);
   call_.input_count = call.inputs.size();

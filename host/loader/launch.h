@@ -11,6 +11,8 @@
 
 namespace keyway::host {
 
+// A bound attribute as the ABI has it. It points into both arguments.
+kw_attr ToAttr(const std::string& name, const Value& value);
 // Operands as the ABI has them: null for an absent one.
 std::vector<const kw_tensor*> PointersTo(std::span<const kw_tensor> tensors);
 

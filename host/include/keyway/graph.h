@@ -97,7 +97,7 @@ KW_EXPORT kw_error* kw_graph_set_view(kw_graph* graph, kw_value view, const int6
 
 /* ---- Looking ---- */
 
-/* Its pointers are good until the graph next changes. */
+/* Its pointers are good until that value is next inspected, or the graph is destroyed. */
 typedef struct kw_value_info {
   uint32_t struct_size;
   uint32_t flags;
@@ -239,7 +239,7 @@ typedef struct kw_comparison {
   const kw_policy* first; /* Either may be NULL. */
   const kw_policy* second;
   /* Two results differ if two of their elements are further apart than this share of the largest
-   * finite magnitude. Zero means 32 roundings of their dtype, and 1e-4 for f32. */
+   * finite magnitude. Zero picks one by dtype: 1e-4 for f32, and none for integers. */
   double tolerance;
   /* Optional. Sees both results after each node. A result other than zero ends the comparison. */
   int32_t (*observe)(void* observer, const kw_step* first, const kw_step* second);

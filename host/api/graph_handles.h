@@ -1,0 +1,53 @@
+// What stands behind the C API's graphs, values and programs.
+#pragma once
+
+#include <unordered_map>
+
+#include "api/handles.h"
+#include "graph/program.h"
+
+namespace keyway::host {
+
+// A value is its graph's lineage in the upper half, and its position plus one in the lower.
+class ValueCodec {
+ public:
+  ValueCodec();
+
+  kw_value Encode(TensorId id) const { return id == kNoId ? 0 : lineage_ | (kw_value(id) + 1); }
+  // `count` is the number of tensors. Zero is an error unless `optional`, and then gives kNoId.
+  Result<TensorId> Decode(kw_value value, TensorId count, bool optional = false) const;
+
+ private:
+  kw_value lineage_;
+};
+
+// What a kw_value_info points to.
+struct Inspection {
+  kw_tensor tensor;
+  std::string name;
+  std::vector<kw_value> sources;
+  std::vector<Argument> arguments;
+  std::vector<kw_attr> attrs;
+  std::vector<const kw_attr*> attr_pointers;
+};
+
+}  // namespace keyway::host
+
+struct kw_graph {
+  keyway::host::Result<keyway::host::TensorId> Id(kw_value value) const {
+    return codec.Decode(value, graph.tensor_count());
+  }
+  keyway::host::Result<std::vector<keyway::host::TensorId>> Ids(const kw_value* values,
+                                                                size_t count,
+                                                                bool optional = false) const;
+
+  const keyway::host::Dispatcher& host;
+  keyway::host::Graph graph;
+  keyway::host::ValueCodec codec;
+  std::unordered_map<keyway::host::TensorId, keyway::host::Inspection> inspections;
+};
+
+struct kw_program {
+  std::unique_ptr<keyway::host::Program> program;
+  keyway::host::ValueCodec codec;
+};

@@ -1,0 +1,105 @@
+#include "graph/access.h"
+
+namespace keyway::host {
+namespace {
+
+bool IsBlockType(kw_dtype dtype) { return KW_BLOCK_LENGTH(dtype) > 1; }
+
+Result<kw_tensor> Readable(const Graph& graph, TensorId id) {
+  const kw_tensor tensor = graph.Located(id);
+  if (tensor.data == nullptr)
+    return Fail(KW_INVALID_ARGUMENT,
+                "{} has no storage; allocate it, or compile it as an output and run that",
+                graph.Label(id));
+  if (tensor.device.kind != KW_DEVICE_CPU)
+    return Fail(KW_UNAVAILABLE, "{} is on a device", graph.Label(id));
+  return tensor;
+}
+
+Result<kw_tensor> Writable(const Graph& graph, TensorId id) {
+  if (MayOverlapItself(graph.geometry(id)))
+    return Fail(KW_INVALID_ARGUMENT, "the elements of {} may share memory; write to {} instead",
+                graph.Label(id), graph.Label(graph.tensor(id).root));
+  return Readable(graph, id);
+}
+
+Status CheckRange(const Graph& graph, TensorId id, size_t offset, size_t size) {
+  const size_t all = ByteSize(graph.geometry(id));
+  if (offset <= all && size <= all - offset) return {};
+  return Fail(KW_OUT_OF_RANGE, "{} bytes from offset {} reach outside the {} bytes of {}", size,
+              offset, all, graph.Label(id));
+}
+
+// The caller's elements, seen in the tensor's shape.
+Result<kw_tensor> AsTensor(const Graph& graph, TensorId id, kw_dtype dtype, const void* elements,
+                           size_t count) {
+  const kw_tensor& geometry = graph.geometry(id);
+  if (KW_BLOCK_LENGTH(dtype) != 1)
+    return Fail(KW_INVALID_ARGUMENT, "elements come and go as a scalar dtype, such as KW_F32");
+  if (count != static_cast<size_t>(kw_numel(&geometry)))
+    return Fail(KW_INVALID_ARGUMENT, "{} has {} elements, not {}", graph.Label(id),
+                kw_numel(&geometry), count);
+  return MakeTensor(dtype, Shape(geometry), const_cast<void*>(elements));
+}
+
+Result<OwnedTensor> DenseCopy(const kw_tensor& tensor) {
+  OwnedTensor copy = KW_TRY(OwnedTensor::Allocate(KW_TRY(MakeTensor(tensor.dtype, Shape(tensor)))));
+  CopyTensor(tensor, copy.view);
+  return copy;
+}
+
+}  // namespace
+
+Result<OwnedTensor> Converted(const Dispatcher& host, const kw_tensor& tensor, kw_dtype dtype) {
+  if (tensor.dtype == dtype) return DenseCopy(tensor);
+  const bool decodes = IsBlockType(tensor.dtype), encodes = IsBlockType(dtype);
+  if ((decodes || encodes) && tensor.dtype != KW_F32 && dtype != KW_F32)
+    return Converted(host, KW_TRY(Converted(host, tensor, KW_F32)).view, dtype);
+
+  OwnedTensor result = KW_TRY(OwnedTensor::Allocate(KW_TRY(MakeTensor(dtype, Shape(tensor)))));
+  const Catalogue& catalogue = host.registry().catalogue();
+  const Op* const op = KW_TRY(catalogue.Find(decodes   ? "dequantize"
+                                             : encodes ? "quantize"
+                                                       : "cast"));
+  // A provider that the host requires for its computations need not offer conversions.
+  KW_TRY(host.Run(KW_TRY(Bind({op, {tensor}, {result.view}}, catalogue.dtypes)), {.require = ""}));
+  return result;
+}
+
+Status GetBytes(const Graph& graph, TensorId id, size_t offset, std::span<std::byte> bytes) {
+  OwnedTensor dense{KW_TRY(Readable(graph, id))};
+  KW_TRY(CheckRange(graph, id, offset, bytes.size()));
+  if (!IsContiguous(dense.view)) dense = KW_TRY(DenseCopy(dense.view));
+  std::copy_n(static_cast<const std::byte*>(dense.view.data) + offset, bytes.size(), bytes.data());
+  return {};
+}
+
+Status SetBytes(Graph& graph, TensorId id, size_t offset, std::span<const std::byte> bytes) {
+  const kw_tensor tensor = KW_TRY(Writable(graph, id));
+  KW_TRY(CheckRange(graph, id, offset, bytes.size()));
+  const OwnedTensor dense = IsContiguous(tensor) ? OwnedTensor{tensor} : KW_TRY(DenseCopy(tensor));
+  std::ranges::copy(bytes, static_cast<std::byte*>(dense.view.data) + offset);
+  if (dense.owner) CopyTensor(dense.view, tensor);
+  return {};
+}
+
+Status ReadElements(const Dispatcher& host, const Graph& graph, TensorId id, kw_dtype dtype,
+                    void* elements, size_t count) {
+  OwnedTensor from{KW_TRY(Readable(graph, id))};
+  const kw_tensor to = KW_TRY(AsTensor(graph, id, dtype, elements, count));
+  if (from.view.dtype != dtype)
+    from = KW_TRY(Converted(host, from.view, dtype).In(graph.Label(id)));
+  CopyTensor(from.view, to);
+  return {};
+}
+
+Status WriteElements(const Dispatcher& host, Graph& graph, TensorId id, kw_dtype dtype,
+                     const void* elements, size_t count) {
+  const kw_tensor to = KW_TRY(Writable(graph, id));
+  OwnedTensor from{KW_TRY(AsTensor(graph, id, dtype, elements, count))};
+  if (dtype != to.dtype) from = KW_TRY(Converted(host, from.view, to.dtype).In(graph.Label(id)));
+  CopyTensor(from.view, to);
+  return {};
+}
+
+}  // namespace keyway::host

@@ -1,0 +1,88 @@
+#include "graph/compile.h"
+
+#include "graph/order.h"
+
+namespace keyway::host {
+namespace {
+
+// Leaves KW_VALUE_BOUND on just the leaves and outputs that have it, and on their roots, and takes
+// away the storage that this compilation will not use.
+Status SettleStorage(Graph& graph, std::span<const TensorId> outputs) {
+  std::vector<TensorId> bound_outputs;
+  for (const TensorId id : outputs) {
+    if (graph.tensor(id).Has(KW_VALUE_BOUND)) bound_outputs.push_back(id);
+  }
+  for (TensorId id = 0; id < graph.tensor_count(); ++id) {
+    GraphTensor& tensor = graph.tensor(id);
+    if (tensor.node != kNoId) tensor.flags &= ~KW_VALUE_BOUND;
+    if (tensor.place.lent || tensor.Has(KW_VALUE_BOUND)) tensor.place = {};
+  }
+  for (const TensorId id : bound_outputs) {
+    GraphTensor &output = graph.tensor(id), &root = graph.tensor(output.root);
+    const bool whole =
+        ByteSize(output.geometry) == ByteSize(root.geometry) && !MayOverlapItself(output.geometry);
+    if (output.root != id && (root.node == kNoId || root.Has(KW_VALUE_BOUND) || !whole))
+      return Fail(KW_INVALID_ARGUMENT,
+                  "{} cannot be bound, since it lies in {}; contiguize it, and bind the copy",
+                  graph.Label(id), graph.Label(output.root));
+    output.flags |= KW_VALUE_BOUND;
+    root.flags |= KW_VALUE_BOUND;
+    root.place = {};
+  }
+  return {};
+}
+
+Status CheckLeaves(const Graph& graph, const Listing& needed) {
+  for (const auto* list : {&needed.nodes, &needed.leaves}) {
+    for (const TensorId id : *list) {
+      const GraphTensor& tensor = graph.tensor(id);
+      if (tensor.node == kNoId && !tensor.place && !tensor.Has(KW_VALUE_BOUND) &&
+          ByteSize(tensor.geometry) > 0)
+        return Fail(KW_INVALID_ARGUMENT,
+                    "{} has no storage; call kw_graph_allocate(), or flag it KW_VALUE_BOUND",
+                    graph.Label(id));
+    }
+  }
+  return {};
+}
+
+bool PlacesItsOwn(const Graph& graph) {
+  for (TensorId id = 0; id < graph.tensor_count(); ++id) {
+    if (graph.tensor(id).place.placed && graph.tensor(id).node != kNoId) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Program>> Compile(const Dispatcher& host, Graph& graph,
+                                         std::span<const TensorId> outputs,
+                                         const CompileOptions& options) {
+  Graph work = graph;
+  work.limits() = {INT64_MAX, INT64_MAX, INT64_MAX, INT64_MAX};
+  KW_TRY(SettleStorage(work, outputs));
+  KW_TRY(CheckLeaves(work, KW_TRY(ListNeeded(work, outputs))));
+
+  const bool optimize = !options.literal && !PlacesItsOwn(work);
+  Planner planner(host, options.policy);
+  const std::vector<NodeId> order = KW_TRY((optimize ? OrderAsWritten : Order)(work, outputs));
+  const std::vector<Scheduled> steps = KW_TRY(Schedule(work, order, outputs, planner, optimize));
+  const MemoryPlan memory = KW_TRY(PlanMemory(work, steps, outputs, optimize));
+  auto program = std::make_unique<Program>(host, work, graph.tensor_count(), steps, memory);
+
+  for (const TensorId output : outputs) {
+    const TensorId root = graph.tensor(output).root;
+    if (work.tensor(root).place) graph.tensor(root).place = work.tensor(root).place;
+  }
+  return program;
+}
+
+Status CheckSupported(const Dispatcher& host, const Graph& graph, TensorId id,
+                      const Policy& policy) {
+  const NodeId node = graph.tensor(id).node;
+  if (node != kNoId && graph.node(node).call)
+    KW_TRY(Planner(host, policy).Preview(graph.CallOf(graph.node(node))));
+  return {};
+}
+
+}  // namespace keyway::host

@@ -1,0 +1,141 @@
+#include "graph/schedule.h"
+
+#include "graph/allocate.h"
+
+namespace keyway::host {
+namespace {
+
+// Folding may turn a few bytes into a table, but must not undo the saving of a narrow weight.
+constexpr int64_t kMostFoldingGrowth = int64_t{1} << 20;
+
+class Scheduler {
+ public:
+  Scheduler(Graph& graph, std::span<const TensorId> outputs, Planner& planner, bool fold)
+      : graph_(graph), planner_(planner), fold_(fold), mutable_(graph.tensor_count()) {
+    for (const TensorId output : outputs) mutable_[graph.tensor(output).root] = true;
+    for (NodeId id = 0; id < graph.node_count(); ++id) {
+      for (const TensorId target : graph.node(id).targets) {
+        if (target != kNoId) mutable_[graph.tensor(target).root] = true;
+      }
+    }
+  }
+
+  Status Add(NodeId id) {
+    if (graph_.node(id).view) return {};
+    std::shared_ptr<const Plan> plan = KW_TRY(planner_.PlanFor(graph_.CallOf(graph_.node(id))));
+    if (Bytes(graph_.node(id).outputs) == 0) return {};
+    if (fold_ && Foldable(graph_.node(id))) return Fold(graph_.node(id), *plan);
+    // Another layout may bring another kernel, with other needs.
+    while (KW_TRY(CopyAwkwardInputs(id, *plan)))
+      plan = KW_TRY(planner_.PlanFor(graph_.CallOf(graph_.node(id))));
+    steps_.push_back({id, std::move(plan)});
+    return {};
+  }
+
+  std::vector<Scheduled> steps() && { return std::move(steps_); }
+
+ private:
+  int64_t Bytes(std::span<const TensorId> tensors) const {
+    int64_t bytes = 0;
+    for (const TensorId id : tensors) bytes += ExtentOf(graph_.geometry(id)).size();
+    return bytes;
+  }
+
+  bool Foldable(const Node& node) const {
+    const auto constant = [&](TensorId id) {
+      return id == kNoId || graph_.tensor(graph_.tensor(id).root).Has(KW_VALUE_CONSTANT);
+    };
+    const auto ours = [&](TensorId id) {
+      return id == kNoId ||
+             (!graph_.tensor(id).place && (id >= std::ssize(mutable_) || !mutable_[id]) &&
+              graph_.geometry(id).device.kind == KW_DEVICE_CPU);
+    };
+    return !node.writes() && std::ranges::all_of(node.inputs, constant) &&
+           std::ranges::all_of(node.outputs, ours) &&
+           Bytes(node.outputs) <= Bytes(node.inputs) + kMostFoldingGrowth;
+  }
+
+  Status Fold(const Node& node, const Plan& plan) {
+    for (const TensorId output : node.outputs) {
+      if (output == kNoId) continue;
+      graph_.tensor(output).place = KW_TRY(NewPlace(graph_.geometry(output)));
+      graph_.tensor(output).flags |= KW_VALUE_CONSTANT;
+    }
+    const Buffer workspace = KW_TRY(Buffer::Allocate(plan.workspace_size()));
+    return plan.Run(graph_.CallOf(node), workspace.data());
+  }
+
+  // An op acts as if it read all its inputs first, which its kernel may not.
+  bool Endangered(const Node& node, size_t input, const Plan& plan) const {
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (node.outputs[i] == kNoId) continue;
+      const Aliasing aliasing = AliasingOf(graph_, node.inputs[input], node.outputs[i]);
+      const bool claimed = node.call->op->outputs[i].updates == static_cast<int>(input) ||
+                           (i == 0 && plan.MayOverwrite(input));
+      if (aliasing == Aliasing::kOverlapping || (aliasing == Aliasing::kSame && !claimed))
+        return true;
+    }
+    return false;
+  }
+
+  // Whether it added any copy.
+  Result<bool> CopyAwkwardInputs(NodeId id, const Plan& plan) {
+    bool copied = false;
+    for (size_t i = 0; i < graph_.node(id).inputs.size(); ++i) {
+      const TensorId input = graph_.node(id).inputs[i];
+      if (input == kNoId) continue;
+      const bool endangered = Endangered(graph_.node(id), i, plan);
+      if (!endangered && (IsContiguous(graph_.geometry(input)) || !plan.CopiesToDense(i))) continue;
+      const TensorId copy = KW_TRY(graph_.Apply("contiguize", {&input, 1}))[0];
+      // The plan makes the copy itself where the policy leaves no kernel for it.
+      const NodeId copier = graph_.tensor(copy).node;
+      if (!planner_.Preview(graph_.CallOf(graph_.node(copier)))) continue;
+      KW_TRY(AddCopy(copier));
+      graph_.node(id).inputs[i] = copy;
+      copied = true;
+    }
+    return copied;
+  }
+
+  Status AddCopy(NodeId id) {
+    std::shared_ptr<const Plan> plan = KW_TRY(planner_.PlanFor(graph_.CallOf(graph_.node(id))));
+    if (fold_ && Foldable(graph_.node(id))) return Fold(graph_.node(id), *plan);
+    steps_.push_back({id, std::move(plan)});
+    return {};
+  }
+
+  Graph& graph_;
+  Planner& planner_;
+  const bool fold_;
+  std::vector<bool> mutable_;  // The roots of outputs and of writes.
+  std::vector<Scheduled> steps_;
+};
+
+}  // namespace
+
+Aliasing AliasingOf(const Graph& graph, TensorId a, TensorId b) {
+  const kw_tensor first = graph.Located(a), second = graph.Located(b);
+  int64_t distance = graph.tensor(b).offset - graph.tensor(a).offset;
+  if (graph.tensor(a).root != graph.tensor(b).root) {
+    if (first.data == nullptr || second.data == nullptr) return Aliasing::kApart;
+    distance = reinterpret_cast<intptr_t>(second.data) - reinterpret_cast<intptr_t>(first.data);
+  }
+  const Extent one = ExtentOf(first), other = ExtentOf(second);
+  if (one.size() == 0 || other.size() == 0 || distance >= one.high - other.low ||
+      distance <= one.low - other.high)
+    return Aliasing::kApart;
+  return distance == 0 && SameElements(first, second) ? Aliasing::kSame : Aliasing::kOverlapping;
+}
+
+Result<std::vector<Scheduled>> Schedule(Graph& graph, std::span<const NodeId> order,
+                                        std::span<const TensorId> outputs, Planner& planner,
+                                        bool fold) {
+  Scheduler scheduler(graph, outputs, planner, fold);
+  for (const NodeId id : order) {
+    if (const Status added = scheduler.Add(id); !added)
+      return added.error().In(graph.Label(graph.node(id).result()));
+  }
+  return std::move(scheduler).steps();
+}
+
+}  // namespace keyway::host
