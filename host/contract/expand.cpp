@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "contract/expansion_builder.h"
+#include "contract/lower_recipe.h"
 #include "keyway/cpp/scalar.hpp"
 
 namespace keyway::host {
@@ -49,6 +50,7 @@ Result<bool> Applies(const Expr& condition, const Scope& scope) {
 
 Result<const Recipe*> FirstThatApplies(const Recipes& recipes, const Call& call) {
   for (const Recipe& recipe : recipes) {
+    if (IsSpelling(recipe, *call.op)) continue;
     if (KW_TRY(Applies(recipe.when, call).In(call.op->name))) return &recipe;
   }
   return nullptr;
@@ -163,11 +165,14 @@ class Expander {
     if (attribute.dtype_of < 0)
       return Argument{attribute.name, KW_TRY(attribute.value.Eval(scope).In(attribute.name))};
     const std::vector<int>& like = variables[attribute.dtype_of];
-    if (like.empty()) {
-      return Fail(KW_INVALID_ARGUMENT, "{} is absent, and has no dtype",
-                  recipe_.variables[attribute.dtype_of]);
-    }
-    return Argument{attribute.name, {}, dtypes_.Name(builder_[like[0]].dtype)};
+    const size_t output = attribute.dtype_of - call_.op->inputs.size();
+    const kw_dtype dtype = !like.empty() ? builder_[like[0]].dtype
+                           : output < call_.outputs.size()
+                               ? builder_.Wide(call_.outputs[output].dtype)
+                               : KW_NONE;
+    if (dtype != KW_NONE) return Argument{attribute.name, {}, dtypes_.Name(dtype)};
+    return Fail(KW_INVALID_ARGUMENT, "{} is absent, and has no dtype",
+                recipe_.variables[attribute.dtype_of]);
   }
 
   Status RunStep(const Step& step, const Scope& scope, Variables& variables) {

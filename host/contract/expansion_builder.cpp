@@ -55,10 +55,32 @@ Result<int> ExpansionBuilder::Cast(int value, kw_dtype dtype) {
   return Add(KW_TRY(BindOp(kCastOp, {&value, 1}, {to})), {value})[0];
 }
 
+kw_dtype ExpansionBuilder::Wide(kw_dtype dtype) const {
+  return kw::IsFloat(dtype) && KW_BLOCK_BYTES(dtype) < KW_BLOCK_BYTES(least_) ? least_ : dtype;
+}
+
 Result<int> ExpansionBuilder::Widen(int value) {
-  const kw_dtype dtype = value < 0 ? KW_NONE : (*this)[value].dtype;
-  const bool narrow = kw::IsFloat(dtype) && KW_BLOCK_BYTES(dtype) < KW_BLOCK_BYTES(least_);
-  return narrow ? Cast(value, least_) : value;
+  return value < 0 ? value : Cast(value, Wide((*this)[value].dtype));
+}
+
+// In f64, a step that says f32 means "wide enough", but an op may have no such key. A narrower
+// float is a rounding that the recipe means.
+Result<Call> ExpansionBuilder::BindAsWideAsItGoes(std::string_view name, std::vector<int>& inputs,
+                                                  std::vector<Argument> arguments) {
+  Result<Call> call = BindOp(name, inputs, arguments);
+  if (least_ != KW_F64 || (call && call->outputs[0].dtype != KW_F32)) return call;
+  std::erase_if(arguments, [&](const Argument& argument) {
+    return argument.name == kTo && (call || argument.text == "f64");
+  });
+  if (call) {
+    arguments.push_back({std::string(kTo), {}, "f64"});
+  } else {
+    for (int& input : inputs) {
+      if (input >= 0 && (*this)[input].dtype == KW_F64) input = KW_TRY(Cast(input, KW_F32));
+    }
+  }
+  Result<Call> other = BindOp(name, inputs, std::move(arguments));
+  return other ? other : call;
 }
 
 Result<int> ExpansionBuilder::AddView(std::string_view name, int source,
@@ -89,20 +111,12 @@ Result<std::vector<int>> ExpansionBuilder::Apply(std::string_view callee, std::v
       return Fail(KW_INVALID_ARGUMENT, "{} needs one tensor that is present", callee);
     return std::vector{KW_TRY(AddView(callee, inputs[0], arguments))};
   }
-  Call call = KW_TRY(BindOp(callee, inputs, arguments));
-  bool copied = false;
+  Call call = KW_TRY(BindAsWideAsItGoes(callee, inputs, std::move(arguments)));
   for (size_t i = 0; i < call.outputs.size(); ++i) {
     const int updated = call.op->outputs[i].updates;
     if (updated < 0 || !Present(call.outputs[i])) continue;
     inputs[updated] = KW_TRY(Copy(inputs[updated]));
-    copied = true;
-  }
-  if (copied) call = KW_TRY(BindOp(callee, inputs, arguments));
-  // Recipes say f32 for "wide enough". A narrower float is a rounding that they mean.
-  if (least_ == KW_F64 && call.outputs[0].dtype == KW_F32) {
-    std::erase_if(arguments, [](const Argument& argument) { return argument.name == kTo; });
-    arguments.push_back({std::string(kTo), {}, "f64"});
-    if (Result<Call> wide = BindOp(callee, inputs, arguments)) call = *std::move(wide);
+    call.inputs[updated] = (*this)[inputs[updated]];
   }
   if ((callee == kCastOp && call.outputs[0].dtype == call.inputs[0].dtype) ||
       (callee == kCopyOp && IsContiguous(call.inputs[0])))

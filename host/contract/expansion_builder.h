@@ -20,7 +20,8 @@ class ExpansionBuilder {
   Result<std::vector<int>> Apply(std::string_view callee, std::vector<int> inputs,
                                  std::vector<Argument> arguments);
   Result<int> Cast(int value, kw_dtype dtype);
-  // The value, as `least` if it is a narrower float.
+  // `least` in the place of a narrower float.
+  kw_dtype Wide(kw_dtype dtype) const;
   Result<int> Widen(int value);
 
   // Drops what the results do not need.
@@ -29,6 +30,8 @@ class ExpansionBuilder {
  private:
   Result<Call> BindOp(std::string_view name, std::span<const int> inputs,
                       std::vector<Argument> arguments) const;
+  Result<Call> BindAsWideAsItGoes(std::string_view name, std::vector<int>& inputs,
+                                  std::vector<Argument> arguments);
   std::vector<int> Add(Call call, std::vector<int> inputs);
   Result<int> Copy(int value);
   Result<int> AddView(std::string_view name, int source, std::span<const Argument> arguments);

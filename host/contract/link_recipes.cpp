@@ -6,6 +6,7 @@
 #include "contract/bind.h"
 #include "contract/call_text.h"
 #include "contract/expand.h"
+#include "contract/lower_recipe.h"
 #include "contract/typing.h"
 #include "core/hash.h"
 #include "core/text.h"
@@ -111,6 +112,7 @@ class Nesting {
   Result<Measure> OfRecipes(const Op& op) {
     Measure whole{1, 1, op.revision};
     for (const Recipe& recipe : op.recipes) {
+      if (IsSpelling(recipe, op)) continue;
       int steps = 0;
       for (const Step& step : recipe.steps) {
         const auto callee = catalogue_.ops.find(step.callee);
@@ -121,6 +123,7 @@ class Nesting {
         steps += part.steps;
       }
       whole.steps = std::max(whole.steps, steps);
+      if (!recipe.when) break;  // Those after it never run.
     }
     if (whole.depth > kMaxRecipeDepth) return NestsTooDeep();
     if (whole.steps <= kMaxExpandedSteps) return whole;

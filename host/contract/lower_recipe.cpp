@@ -13,19 +13,13 @@ namespace {
 
 enum class Direction : bool { kForward, kGradient };
 
-// Appends "dNAME" for each output and then each input. Where that is taken, it gets more d's.
+// Appends "dNAME" for each output and then each input, or "d_NAME" where that is taken.
 void NameGradients(size_t input_count, std::vector<std::string>& variables) {
-  std::vector<std::string> operands = variables;
-  std::ranges::rotate(operands, operands.begin() + static_cast<ptrdiff_t>(input_count));
-  variables.resize(2 * operands.size());
-  for (const bool plain_only : {true, false}) {
-    for (size_t i = 0; i < operands.size(); ++i) {
-      std::string& variable = variables[operands.size() + i];
-      for (std::string name = "d" + operands[i]; variable.empty(); name.insert(0, "d")) {
-        if (std::ranges::count(variables, name) == 0) variable = name;
-        if (plain_only) break;
-      }
-    }
+  const size_t operands = variables.size();
+  for (size_t i = 0; i < operands; ++i) {
+    std::string name = "d" + variables[(i + input_count) % operands];
+    while (std::ranges::count(variables, name) > 0) name.insert(1, "_");
+    variables.push_back(std::move(name));
   }
 }
 
@@ -108,7 +102,10 @@ class RecipeLowering {
       if (symbol != symbols_.end() && symbol->role == Symbol::Role::kAttribute)
         attribute.copies = symbol->index;
     } else if (Find(text) < assigned_.size()) {
-      attribute.dtype_of = KW_TRY(Read(text));
+      // An output has its declared dtype until a step assigns it.
+      const int variable = static_cast<int>(Find(text));
+      const bool operand = variable < op_.input_size() + op_.output_size();
+      attribute.dtype_of = operand ? variable : KW_TRY(Read(text));
     } else {
       attribute.value = KW_TRY(Expr::Parse(fmt::format("'{}'", text), {}, Type::kEnum)
                                    .In("`to` takes a dtype or a variable, without quotes"));
@@ -122,6 +119,9 @@ class RecipeLowering {
       return Fail(KW_LIMIT, "it is over the limit of {} operands and attributes", kMostWords);
     Step step{std::string(Trim(text))};
     step.callee = words.callee;
+    if (step.callee == "view" && direction_ == Direction::kForward)
+      return Fail(KW_BAD_DATA,
+                  "`view` counts bytes, and a recipe runs at other widths; use another view");
     if (!words.condition.empty()) step.when = KW_TRY(Condition(words.condition));
     for (const std::string_view name : words.inputs) step.inputs.push_back(KW_TRY(Read(name)));
     for (const auto& [name, value] : words.attributes) {
@@ -195,6 +195,11 @@ std::vector<Recipe> LowerAll(const v1::Op& op, std::span<const Symbol> symbols, 
 }
 
 }  // namespace
+
+bool IsSpelling(const Recipe& recipe, const Op& op) {
+  return recipe.gives.empty() && &recipe != op.recipes.begin() &&
+         std::ranges::count(recipe.steps, op.name, &Step::callee) > 0;
+}
 
 void LowerRecipes(const v1::Op& source, const std::shared_ptr<const std::vector<Symbol>>& deferred,
                   const Reporter& report, Op& op) {
