@@ -14,13 +14,15 @@ Result<Json> Query(const Dispatcher& host, std::string_view topic, std::string_v
                    const Policy& policy) {
   const Catalogue& catalogue = host.registry().catalogue();
   if (topic == "providers") return ProvidersReport(host);
+  if (topic == "devices") return DevicesReport(host.registry());
   if (topic == "ops") return OpsReport(catalogue, subject);
   if (topic == "kernels") return KernelsReport(host, subject);
   if (topic == "dtypes") return DTypesReport(catalogue.dtypes);
   if (topic != "explain") {
-    return Fail(KW_NOT_FOUND,
-                "unknown topic \"{}\"; the topics are providers, ops, kernels, dtypes and explain",
-                topic);
+    return Fail(
+        KW_NOT_FOUND,
+        "unknown topic \"{}\"; the topics are providers, devices, ops, kernels, dtypes and explain",
+        topic);
   }
   const std::vector<Call> calls = KW_TRY(ParseCalls(catalogue, subject));
   if (calls.empty())

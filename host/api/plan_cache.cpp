@@ -118,7 +118,7 @@ Result<const Plan*> PlanCache::Add(const Dispatcher& host, const kw_request& req
                 call.op->outputs[i].name, host.registry().dtypes().Describe(call.outputs[i]));
   }
   std::unique_ptr<Plan> plan = KW_TRY(host.MakePlan(call, KW_TRY(ToPolicy(request.policy))));
-  if (plan->workspace_size() > workspace_.size())
+  if (IsCpu(DeviceOf(call)) && plan->workspace_size() > workspace_.size())
     workspace_ = KW_TRY(Buffer::Allocate(plan->workspace_size()));
   if (!fingerprint_.Take(request))
     return Fail(KW_INVALID_ARGUMENT, "{}: set each attribute's struct_size to sizeof(kw_attr)",
@@ -134,6 +134,21 @@ Result<const Plan*> PlanCache::Add(const Dispatcher& host, const kw_request& req
   return entry.plan.get();
 }
 
+Result<void*> PlanCache::DeviceWorkspace(const Dispatcher& host, const Plan& plan, void* stream) {
+  // Streams end without a word, so only a bound keeps their workspaces from piling up.
+  constexpr size_t kMostStreams = 64;
+  const kw_device device = DeviceOf(plan.call());
+  const std::pair key(std::bit_cast<uint64_t>(device), stream);
+  if (device_workspaces_.size() == kMostStreams && !device_workspaces_.contains(key))
+    device_workspaces_.clear();
+  auto& [memory, size] = device_workspaces_[key];
+  if (size < plan.workspace_size()) {
+    memory = KW_TRY(KW_TRY(host.registry().devices().Open(device)).Allocate(plan.workspace_size()));
+    size = plan.workspace_size();
+  }
+  return memory.get();
+}
+
 Status PlanCache::Run(const Dispatcher& host, const kw_request& request, const char** kernel) {
   // An application's executor may run other work, and so another call, on a thread that waits.
   if (running_) [[unlikely]]
@@ -146,9 +161,13 @@ Status PlanCache::Run(const Dispatcher& host, const kw_request& request, const c
   const Plan* plan = fingerprint_.Take(request) ? Find().plan.get() : nullptr;
   if (plan == nullptr) [[unlikely]]
     plan = KW_TRY(Add(host, request));
+  void* workspace = workspace_.data();
+  if (plan->workspace_size() > 0 && !IsCpu(DeviceOf(plan->call()))) [[unlikely]]
+    workspace = KW_TRY(DeviceWorkspace(host, *plan, request.stream));
+  Status ran = plan->Run({request.inputs, request.input_count},
+                         {request.outputs, request.output_count}, workspace, request.stream);
   if (kernel != nullptr) *kernel = plan->kernel_name();
-  return plan->Run({request.inputs, request.input_count}, {request.outputs, request.output_count},
-                   workspace_.data(), request.stream);
+  return ran;
 }
 
 PlanCaches::PlanCaches()

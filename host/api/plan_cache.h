@@ -50,10 +50,15 @@ class PlanCache {
   Entry& Find();
   Result<const Plan*> Add(const Dispatcher& host, const kw_request& request);
 
+  // Work on one stream runs in order, so all of it can share a workspace.
+  Result<void*> DeviceWorkspace(const Dispatcher& host, const Plan& plan, void* stream);
+
   Fingerprint fingerprint_;
   std::vector<Entry> entries_{kSlots};
   size_t count_ = 0;
   Buffer workspace_;
+  // By device and stream, with their sizes.
+  std::map<std::pair<uint64_t, void*>, std::pair<Memory, size_t>> device_workspaces_;
   bool running_ = false;
 };
 

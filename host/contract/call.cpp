@@ -25,7 +25,8 @@ kw_device DeviceOf(std::span<const kw_tensor> inputs, std::span<const kw_tensor>
     if (const auto found = std::ranges::find_if(tensors, Present); found != tensors.end())
       return found->device;
   }
-  return {};
+  // An op with no inputs is placed by an output that is left to be inferred.
+  return outputs.empty() ? kw_device{} : outputs[0].device;
 }
 
 Status PlaceOperands(const Request& request, Call& call) {

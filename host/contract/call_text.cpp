@@ -3,6 +3,7 @@
 #include "contract/bind.h"
 #include "contract/layout.h"
 #include "contract/lexer.h"
+#include "contract/location.h"
 #include "core/text.h"
 
 namespace keyway::host {
@@ -113,13 +114,19 @@ std::optional<Argument> ParseArgument(std::string_view word) {
 
 Result<Request> ParseRequest(const Op& op, std::string_view text, const DTypes& dtypes) {
   Request request{&op};
+  kw_device device{};
   for (const std::string_view word : Words(text)) {
-    if (std::optional<Argument> argument = ParseArgument(word)) {
+    std::optional<Argument> argument = ParseArgument(word);
+    if (argument && argument->name == kDeviceWord) {
+      device = KW_TRY(ParseDevice(word.substr(kDeviceWord.size() + 1)).In(op.name));
+    } else if (argument) {
       request.arguments.push_back(std::move(*argument));
     } else if (const Status added = AddOperand(word, dtypes, request); !added) {
       return added.error().In(fmt::format("{}: in \"{:.200}\"", op.name, word));
     }
   }
+  for (kw_tensor& input : request.inputs) input.device = device;
+  if (!IsCpu(device)) request.outputs = {{.device = device}};
   return request;
 }
 
@@ -169,6 +176,8 @@ std::string FormatCall(const Call& call, const DTypes& dtypes) {
   if (!by_default || by_default->outputs[0].dtype != call.outputs[0].dtype) {
     words.push_back(fmt::format("{}={}", kTo, dtypes.Name(call.outputs[0].dtype)));
   }
+  if (!IsCpu(DeviceOf(call)))
+    words.push_back(fmt::format("{}={}", kDeviceWord, Format(DeviceOf(call))));
   return Join(words, " ");
 }
 

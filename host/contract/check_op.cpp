@@ -6,6 +6,7 @@
 #include "contract/bind.h"
 #include "contract/call_text.h"
 #include "contract/lexer.h"
+#include "contract/location.h"
 #include "contract/lower_op.h"
 #include "keyway/contracts.pb.h"
 
@@ -121,7 +122,8 @@ bool CheckOpSchema(const v1::Op& source, const Reporter& report) {
     report.Add(Level::kSchema, Finding::Kind::kWarning, "it has no `doc`; say what it computes");
 
   const size_t problems = report.problems();
-  std::set<std::string> taken = {std::string(kTo), "true", "false", "inf"};
+  std::set<std::string> taken = {std::string(kTo), std::string(kDeviceWord), "true", "false",
+                                 "inf"};
   CheckNamed(source.input(), "input", taken, report, CheckInput);
   CheckNamed(source.output(), "output", taken, report,
              [](auto& output, bool, auto& at) { CheckOutput(output, at); });

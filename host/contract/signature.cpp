@@ -5,13 +5,16 @@
 #include "contract/call.h"
 #include "contract/lower.h"
 #include "core/text.h"
+#include "keyway/abi/device.h"
 #include "keyway/cpp/scalar.hpp"
 
 namespace keyway::host {
 namespace {
 
-constexpr std::pair<std::string_view, int32_t> kDevices[] = {{"cpu", KW_DEVICE_CPU},
-                                                             {"cuda", KW_DEVICE_CUDA}};
+constexpr std::pair<std::string_view, int32_t> kDevices[] = {
+    {"cpu", KW_DEVICE_CPU},       {"cuda", KW_DEVICE_CUDA},    {"opencl", KW_DEVICE_OPENCL},
+    {"vulkan", KW_DEVICE_VULKAN}, {"metal", KW_DEVICE_METAL},  {"rocm", KW_DEVICE_ROCM},
+    {"ext", KW_DEVICE_EXT},       {"oneapi", KW_DEVICE_ONEAPI}};
 
 // The dtypes that a word such as "float" stands for, or none.
 std::vector<kw_dtype> Group(std::string_view word, const DTypes& dtypes) {

@@ -5,6 +5,7 @@
 
 #include "core/text.h"
 #include "evidence/cases.h"
+#include "evidence/offloading.h"
 
 namespace keyway::host {
 namespace {
@@ -19,8 +20,8 @@ bool Loses(const std::optional<Timings>& timings) {
 
 // "took 12.1 us, and cpu:relu 3.05 us, on f32[4096]"
 std::string Compared(const Timing& own, const Kernel& other, const Timing& others) {
-  return fmt::format("took {:.2f} us, and {} {:.2f} us, on {}", own.seconds * 1e6, other.Name(),
-                     others.seconds * 1e6, own.call);
+  return fmt::format("took {}, and {} {}, on {}", Format(own), other.Name(), Format(others),
+                     own.call);
 }
 
 // The reference is the definition, so it meets every demand.
@@ -59,7 +60,8 @@ Status Choice::Make(const std::function<Status(const Kernel&)>& prepare) {
 }
 
 Status Choice::Order() {
-  for (const Kernel* kernel : registry_.Alternatives(call_.key())) candidates_.push_back({kernel});
+  for (const Kernel* kernel : AlternativesAndOffloads(call_.key(), registry_))
+    candidates_.push_back({kernel});
   losses_.resize(candidates_.size());
   required_ =
       KW_TRY(Selection::Parse(policy_.require, *call_.op, registry_.catalogue()).In("require"));
@@ -85,7 +87,17 @@ std::string Choice::WhyUnfit(const Kernel& kernel) const {
     return "the lockfile does not pin it";
   if (const Status admitted = kernel.claim->Admits(call_); !admitted)
     return admitted.error().message;
-  return WhyPolicyExcludes(kernel, policy_);
+  const std::string excluded = WhyPolicyExcludes(kernel, policy_);
+  return excluded.empty() && IsOffload(kernel, call_) ? WhyKeptOnHost(kernel) : excluded;
+}
+
+// Timings decide, unless the caller has left nothing on the host to choose.
+std::string Choice::WhyKeptOnHost(const Kernel& kernel) const {
+  const auto is_required = [&](const Kernel* other) { return required_.Names(*other); };
+  const bool forced =
+      pins_ != nullptr || (!required_.empty() &&
+                           std::ranges::none_of(registry_.Alternatives(call_.key()), is_required));
+  return forced ? "" : WhyNotOffloaded(kernel, call_, evidence_);
 }
 
 bool Choice::Trusted(Candidate& candidate) {
@@ -185,11 +197,11 @@ std::vector<Candidate> Choice::candidates() const {
 }
 
 std::optional<Call> TypicalCall(const Key& key, const DTypes& dtypes) {
-  for (const Workload& workload : key.op->workloads) {
-    if (std::optional<Call> call = CallAtKey(workload.call, key, dtypes)) return call;
-  }
-  for (const std::string& example : key.op->examples) {
-    if (std::optional<Call> call = CallAtKey(example, key, dtypes)) return call;
+  for (const auto& texts : {Collect(key.op->workloads, &Workload::call), key.op->examples}) {
+    for (const std::string& text : texts) {
+      if (std::optional<Call> call = CallAtKey(text, key, dtypes))
+        return MovedTo(*std::move(call), {key.device, 0});
+    }
   }
   return std::nullopt;
 }

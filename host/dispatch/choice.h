@@ -35,6 +35,7 @@ class Choice {
  private:
   Status Order();
   std::string WhyUnfit(const Kernel& kernel) const;
+  std::string WhyKeptOnHost(const Kernel& kernel) const;
   // Passes it through the gate, and gives it a reason if it may not run.
   bool Trusted(Candidate& candidate);
   Candidate* Best();

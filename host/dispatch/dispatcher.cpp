@@ -78,15 +78,27 @@ PackedConstants& Dispatcher::constants() const { return impl_->constants; }
 const Policy& Dispatcher::policy() const { return impl_->policy; }
 
 Dispatcher::Explanation Dispatcher::Explain(const Call& call, const Policy& policy) const {
+  return Choose(call, policy, true);
+}
+
+Dispatcher::Explanation Dispatcher::Choose(const Call& call, const Policy& policy,
+                                           bool may_offload) const {
   const DTypes& dtypes = registry().dtypes();
   const Policy whole = policy.Over(impl_->policy);
   Choice choice(call, whole, impl_->lockfile.Find(call, dtypes), registry(), evidence());
   std::unique_ptr<Plan> plan;
   const Status made = choice.Make([&](const Kernel& kernel) -> Status {
-    plan = KW_TRY(
-        Plan::Make(kernel, call,
-                   {dtypes, impl_->services, impl_->constants,
-                    impl_->trace.is_open() ? &impl_->trace : nullptr, impl_->NameOf(kernel)}));
+    Plan::Context context{dtypes,
+                          impl_->services,
+                          impl_->constants,
+                          impl_->trace.is_open() ? &impl_->trace : nullptr,
+                          impl_->NameOf(kernel),
+                          ProvenBy(evidence())};
+    if (IsOffload(kernel, call)) {
+      if (!may_offload) return Fail(KW_DECLINED, "its device has refused a tensor");
+      context.make_fallback = [this, call, policy] { return Choose(call, policy, false).plan; };
+    }
+    plan = KW_TRY(Plan::Make(kernel, call, context));
     return {};
   });
   if (!made) return {choice.candidates(), made.error()};
@@ -101,8 +113,10 @@ Result<std::unique_ptr<Plan>> Dispatcher::MakePlan(const Call& call, const Polic
 
 Status Dispatcher::Run(const Call& call, const Policy& policy) const {
   const std::unique_ptr<Plan> plan = KW_TRY(MakePlan(call, policy));
-  const Buffer workspace = KW_TRY(Buffer::Allocate(plan->workspace_size()));
-  return plan->Run(call, workspace.data());
+  const Device device = KW_TRY(registry().devices().Open(DeviceOf(call)));
+  const Memory workspace = KW_TRY(device.Allocate(plan->workspace_size()));
+  KW_TRY(plan->Run(call, workspace.get()));
+  return device.Synchronize(nullptr);
 }
 
 std::vector<const Kernel*> Dispatcher::Ranked(const Key& key) const {

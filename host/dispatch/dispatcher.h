@@ -45,7 +45,7 @@ class Dispatcher {
   };
   Explanation Explain(const Call& call, const Policy& policy = {}) const;
 
-  // Plans and runs a call whose operands all have data.
+  // Plans and runs a call whose operands all have data, and waits for it.
   Status Run(const Call& call, const Policy& policy = {}) const;
 
   // The kernels at a key that could be chosen, best first.
@@ -53,6 +53,7 @@ class Dispatcher {
 
  private:
   Dispatcher();
+  Explanation Choose(const Call& call, const Policy& policy, bool may_offload) const;
 
   struct Impl;
   std::unique_ptr<Impl> impl_;

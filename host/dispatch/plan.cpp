@@ -71,7 +71,12 @@ Result<std::unique_ptr<Plan>> Plan::Make(const Kernel& kernel, const Call& call,
                                          const Context& context) {
   std::unique_ptr<Plan> plan(new Plan(call, context));
   plan->PlanOperands(*kernel.claim);
-  KW_TRY(plan->Prepare(kernel));
+  if (IsOffload(kernel, call)) {
+    plan->offloaded_ = std::make_unique<Offloaded>(
+        KW_TRY(Offload::Prepare(kernel, call, context.services)), context.make_fallback);
+  } else {
+    KW_TRY(plan->Prepare(kernel));
+  }
   plan->ChooseDirectPath();
   if (context.trace != nullptr) plan->trace_label_ = TraceLabel(call, kernel, context.dtypes);
   return plan;
@@ -96,11 +101,17 @@ void Plan::PlanOperands(const Claim& claim) {
   }
 }
 
+Result<Copier> Plan::MakeCopier(const Kernel& kernel, const kw_tensor& from,
+                                const kw_tensor& to) const {
+  return Copier::Make(from, to, *kernel.provider->host_devices, context_.services, context_.trust);
+}
+
 Status Plan::Prepare(const Kernel& kernel) {
   // The call as the kernel will see it.
   Call seen = call_;
   const size_t inputs = seen.inputs.size();
   std::vector<OwnedTensor> copies;
+  copiers_.resize(slots_.size());
   for (size_t i = slots_.size(); i-- > 0;) {
     Slot& slot = slots_[i];
     kw_tensor& tensor = i < inputs ? seen.inputs[i] : seen.outputs[i - inputs];
@@ -109,20 +120,20 @@ Status Plan::Prepare(const Kernel& kernel) {
       continue;
     }
     if (!HasLayout(tensor, slot.layout)) {
-      if (tensor.device.kind != KW_DEVICE_CPU)
-        return Fail(KW_DECLINED, "it needs the {} layout, and the host cannot copy on a device",
-                    Name(slot.layout));
       slot.staged_at = 0;
       tensor = InLayout(tensor, slot.layout);
+      copiers_[i] = KW_TRY(
+          MakeCopier(kernel, i < inputs ? slot.planned : tensor, i < inputs ? tensor : slot.planned)
+              .In(fmt::format("it needs the {} layout", Name(slot.layout))));
     }
     // pack() reads a constant now, and is owed the same layout and alignment as run().
     const bool packs = i < inputs && call_.IsConstant(i) &&
                        kernel.claim->inputs[call_.DeclaredInput(i)].packs &&
                        slot.planned.data != nullptr;
     if (packs && (slot.staged_at >= 0 || (Address(&tensor) & slot.alignment_mask) != 0)) {
-      tensor =
-          copies.emplace_back(KW_TRY(OwnedTensor::Allocate(InLayout(tensor, slot.layout)))).view;
-      CopyTensor(slot.planned, tensor);
+      const Device device = KW_TRY(kernel.provider->host_devices->Open(tensor.device));
+      tensor = copies.emplace_back(KW_TRY(device.Allocate(InLayout(tensor, slot.layout)))).view;
+      KW_TRY(KW_TRY(MakeCopier(kernel, slot.planned, tensor)).Run(slot.planned, tensor, nullptr));
     }
   }
   launch_ = KW_TRY(Launch::Prepare(kernel, seen, context_.services, &context_.constants));
@@ -142,6 +153,7 @@ Status Plan::Prepare(const Kernel& kernel) {
 }
 
 std::vector<std::string> Plan::Copies() const {
+  if (offloaded_) return offloaded_->Describe();
   std::vector<std::string> copies;
   const size_t inputs = call_.inputs.size();
   for (size_t i = 0; i < slots_.size(); ++i) {
@@ -201,7 +213,8 @@ void Plan::ChooseDirectPath() {
       std::ranges::any_of(slots_, [](const Slot& slot) { return slot.staged_at >= 0; });
   const bool empty = std::ranges::all_of(
       call_.outputs, [](const kw_tensor& output) { return ByteSize(output) == 0; });
-  if (copies || empty || context_.trace != nullptr || input_count_ > kMostDirectInputs) {
+  if (copies || empty || offloaded_ || context_.trace != nullptr ||
+      input_count_ > kMostDirectInputs) {
     run_directly_ = [](const Plan&, Operands, const kw_tensor* const*, void*, void*, char*) {
       return kNotDirect;
     };

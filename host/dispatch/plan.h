@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "dispatch/offloaded.h"
+#include "loader/copier.h"
 #include "loader/launch.h"
 
 namespace keyway::host {
@@ -26,14 +28,21 @@ class Plan {
     PackedConstants& constants;
     const Trace* trace;  // May be null.
     const char* kernel_name;
+    // For the kernels that copy on a device.
+    Copier::Trust trust;
+    // For a kernel that is on another device than the call's tensors.
+    Offloaded::MakeFallback make_fallback;
   };
 
   static Result<std::unique_ptr<Plan>> Make(const Kernel& kernel, const Call& call,
                                             const Context& context);
 
   const Call& call() const { return call_; }
-  const Kernel& kernel() const { return launch_->kernel(); }
-  const char* kernel_name() const { return context_.kernel_name; }
+  const Kernel& kernel() const { return offloaded_ ? offloaded_->kernel() : launch_->kernel(); }
+  const char* kernel_name() const {
+    const Plan* const fallback = offloaded_ ? offloaded_->fallback() : nullptr;
+    return fallback != nullptr ? fallback->kernel_name() : context_.kernel_name;
+  }
   // Whether one kernel runs it, and not the reference's. A recipe's plan is not native.
   bool native() const;
   size_t workspace_size() const { return workspace_size_; }
@@ -41,7 +50,7 @@ class Plan {
   // A line for each copy: "copies b to the contiguous layout (1048576 bytes)".
   std::vector<std::string> Copies() const;
   // Whether the plan holds its own packed copy of an input, and so no longer reads the original.
-  bool Packed(size_t input) const { return launch_->packed(input) != nullptr; }
+  bool Packed(size_t input) const { return launch_ && launch_->packed(input) != nullptr; }
   // Whether the first output may be that very input, with no copy.
   bool MayOverwrite(size_t input) const { return slots_[input].may_be_output == 0; }
   // Whether each run copies an input that it would take as it is if it were contiguous.
@@ -49,8 +58,8 @@ class Plan {
     return slots_[input].staged_at >= 0 && slots_[input].layout != Layout::kChannelsLast;
   }
 
-  // `workspace` has workspace_size() bytes, aligned to 64. Dims that are not fixed may be smaller
-  // than planned, and operands may overlap or be misaligned.
+  // `workspace` has workspace_size() bytes on the call's device, aligned to 64. Dims that are not
+  // fixed may be smaller than planned, and operands may overlap or be misaligned.
   Status Run(Operands inputs, Operands outputs, void* workspace, void* stream = nullptr) const {
     char message[KW_MESSAGE_SIZE];
     const bool counted = inputs.size() <= input_count_ && outputs.size() == output_count_;
@@ -97,6 +106,7 @@ class Plan {
   Plan(const Call& call, const Context& context) : call_(call), context_(context) {}
   void PlanOperands(const Claim& claim);
   Status Prepare(const Kernel& kernel);
+  Result<Copier> MakeCopier(const Kernel& kernel, const kw_tensor& from, const kw_tensor& to) const;
   void ChooseDirectPath();
   Status RunCarefully(Operands inputs, Operands outputs, void* workspace, void* stream) const;
   Status CheckReshaped(std::span<const kw_tensor> operands) const;
@@ -104,7 +114,9 @@ class Plan {
   Call call_;
   Context context_;
   std::unique_ptr<Launch> launch_;
-  std::vector<Slot> slots_;  // Inputs, then outputs.
+  std::unique_ptr<Offloaded> offloaded_;  // In the place of a launch.
+  std::vector<Slot> slots_;               // Inputs, then outputs.
+  std::vector<Copier> copiers_;           // For the slots that are staged.
   size_t workspace_size_ = 0;
   size_t input_count_ = call_.inputs.size(), output_count_ = call_.outputs.size();
   decltype(&RunDirectly<0>) run_directly_ = nullptr;

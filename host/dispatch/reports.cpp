@@ -135,6 +135,15 @@ Json ProvidersReport(const Dispatcher& host) {
   });
 }
 
+Json DevicesReport(const Registry& registry) {
+  return Array(registry.devices().All(), [&](const DeviceInfo& device) {
+    Object object;
+    object("device", Format(device.id))("kind", device.id.kind)("index", device.id.index);
+    object("provider", registry.devices().DriverOf(device.id.kind)->name);
+    return object("name", device.name)("memory", device.memory).Take();
+  });
+}
+
 Result<Json> OpsReport(const Catalogue& catalogue, std::string_view op) {
   return Array(KW_TRY(OpsNamed(catalogue, op)), [](const Op* each) { return Describe(*each); });
 }

@@ -14,6 +14,9 @@ using Json = nlohmann::ordered_json;
 // name version path status reason reason_type kernels variant warnings
 Json ProvidersReport(const Dispatcher& host);
 
+// device kind index provider name memory
+Json DevicesReport(const Registry& registry);
+
 // name family status kernel_class provider doc reference_api, inputs and outputs (name dtype shape
 // doc optional variadic updates), attributes (name type default optional choices doc),
 // combinations, rules, tolerance, workloads. For every op if `op` is empty.

@@ -22,10 +22,11 @@ bool Overlap(const kw_tensor& a, const kw_tensor& b) {
 // The operands of one run, as given and as the kernel gets them.
 class Plan::Staging {
  public:
-  Staging(const Plan& plan, void* workspace)
+  Staging(const Plan& plan, void* workspace, void* stream)
       : plan_(plan),
         inputs_(plan.call_.inputs.size()),
-        workspace_(static_cast<std::byte*>(workspace)) {
+        workspace_(static_cast<std::byte*>(workspace)),
+        stream_(stream) {
     given_.reserve(plan.slots_.size());
   }
 
@@ -54,11 +55,12 @@ class Plan::Staging {
     return {};
   }
 
-  Status Run(void* stream) {
+  Status Run() {
     if (reshaped_) KW_TRY(plan_.CheckReshaped(given_));
     if (std::all_of(given_.begin() + inputs_, given_.end(),
                     [](const kw_tensor& output) { return ByteSize(output) == 0; }))
       return {};
+    if (plan_.offloaded_) return plan_.offloaded_->Run(given_);
     seen_ = given_;
     for (size_t i = inputs_; i < seen_.size(); ++i) KW_TRY(Place(i));
     for (size_t i = 0; i < inputs_; ++i) KW_TRY(Place(i));
@@ -67,30 +69,29 @@ class Plan::Staging {
       const int output = plan_.slots_[i].updated_by;
       if (output < 0) continue;
       if (!SameElements(seen_[i], seen_[inputs_ + output]))
-        KW_TRY(Copy(seen_[i], seen_[inputs_ + output]));
+        KW_TRY(Copy(i, seen_[i], seen_[inputs_ + output]));
       seen_[i] = seen_[inputs_ + output];
     }
 
     std::pmr::vector<const kw_tensor*> pointers(seen_.size(), &memory_);
     for (size_t i = 0; i < seen_.size(); ++i) pointers[i] = Present(seen_[i]) ? &seen_[i] : nullptr;
     char message[KW_MESSAGE_SIZE];
-    const kw_status status =
-        plan_.launch_->Run(pointers.data(), pointers.data() + inputs_, workspace_, stream, message);
+    const kw_status status = plan_.launch_->Run(pointers.data(), pointers.data() + inputs_,
+                                                workspace_, stream_, message);
     if (status != KW_OK) return plan_.launch_->Failure(status, message);
 
     for (size_t i = inputs_; i < seen_.size(); ++i) {
-      if (seen_[i].data != given_[i].data) KW_TRY(Copy(seen_[i], given_[i]));
+      if (seen_[i].data != given_[i].data) KW_TRY(Copy(i, seen_[i], given_[i]));
     }
     return {};
   }
 
  private:
-  static Status Copy(const kw_tensor& from, const kw_tensor& to) {
-    if (from.device.kind != KW_DEVICE_CPU)
-      return Fail(KW_INVALID_ARGUMENT,
-                  "operands on a device must be aligned, and must not overlap");
-    CopyTensor(from, to);
-    return {};
+  // On behalf of operand i.
+  Status Copy(size_t i, const kw_tensor& from, const kw_tensor& to) const {
+    if (IsCpu(from.device) || plan_.slots_[i].staged_at >= 0)
+      return plan_.copiers_[i].Run(from, to, stream_);
+    return KW_TRY(plan_.MakeCopier(plan_.kernel(), from, to)).Run(from, to, stream_);
   }
 
   // Whether the kernel would write over operand i in a way that it has not claimed to handle.
@@ -123,19 +124,20 @@ class Plan::Staging {
       // The strides stay where they can, since the kernel sized its workspace by them.
       const bool keep_strides = laid_out && ExtentOf(given).low == 0;
       seen_[i] = spares_
-                     .emplace_back(KW_TRY(OwnedTensor::Allocate(
+                     .emplace_back(KW_TRY(plan_.launch_->device().Allocate(
                          keep_strides ? given : InLayout(given, slot.layout))))
                      .view;
     } else {
       return {};
     }
-    return i < inputs_ || plan_.call_.op->outputs[i - inputs_].partial ? Copy(given, seen_[i])
+    return i < inputs_ || plan_.call_.op->outputs[i - inputs_].partial ? Copy(i, given, seen_[i])
                                                                        : Status();
   }
 
   const Plan& plan_;
   const size_t inputs_;
   std::byte* const workspace_;
+  void* const stream_;
   bool reshaped_ = false;
   // Room for 16 operands, so that a planned copy allocates nothing.
   alignas(kw_tensor) std::byte stack_[16 * (2 * sizeof(kw_tensor) + sizeof(void*))];
@@ -151,10 +153,10 @@ Status Plan::RunCarefully(Operands inputs, Operands outputs, void* workspace, vo
                 call_.op->name, workspace_size_, Buffer::kAlignment);
   }
   const auto start = context_.trace != nullptr ? Trace::Clock::now() : Trace::Clock::time_point();
-  Staging staging(*this, workspace);
+  Staging staging(*this, workspace, stream);
   KW_TRY(staging.Take(inputs, call_.inputs.size()).In(call_.op->name));
   KW_TRY(staging.Take(outputs, call_.outputs.size()).In(call_.op->name));
-  Status ran = staging.Run(stream);
+  Status ran = staging.Run();
   if (context_.trace != nullptr) context_.trace->Add(trace_label_, start);
   return ran;
 }
@@ -167,10 +169,12 @@ Status Plan::CheckReshaped(std::span<const kw_tensor> operands) const {
   for (size_t i = 0; i < operands.size(); ++i) {
     const kw_tensor &given = operands[i], &planned = slots_[i].planned;
     if (Present(given)) KW_TRY(CheckGeometry(given).In(call_.op->name));
-    const bool within = given.dtype == planned.dtype &&
-                        (!Present(given) ||
-                         (given.device.kind == planned.device.kind &&
-                          std::ranges::equal(Shape(given), Shape(planned), std::less_equal<>())));
+    if (Present(given) && Present(planned) && !SameDevice(given.device, planned.device))
+      return refuse(fmt::format("an operand is on {}, and {} was planned", Format(given.device),
+                                Format(planned.device)));
+    const bool within =
+        given.dtype == planned.dtype &&
+        (!Present(given) || std::ranges::equal(Shape(given), Shape(planned), std::less_equal<>()));
     if (!within)
       return refuse(fmt::format("{} does not fit where {} was planned",
                                 context_.dtypes.Describe(given),

@@ -1,6 +1,7 @@
 #include "evidence/bench.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "contract/call_text.h"
 #include "evidence/examiner.h"
@@ -35,7 +36,7 @@ std::vector<NamedCall> WorkloadsOf(const Op& op, const DTypes& dtypes) {
 }
 
 std::vector<const Kernel*> Contenders(const Call& call, Evidence& evidence) {
-  std::vector<const Kernel*> kernels = evidence.registry().Alternatives(call.key());
+  std::vector<const Kernel*> kernels = AlternativesAndOffloads(call.key(), evidence.registry());
   std::erase_if(kernels, [&](const Kernel* kernel) {
     return !WhyOmitted(*kernel, call, true, evidence).empty();
   });
@@ -73,7 +74,9 @@ std::vector<Benchmark> Bench(std::span<const NamedCall> calls, Evidence& evidenc
         continue;
       }
       const double best = (*outcomes)[i].seconds;
-      benchmark.entries.push_back({kernels[i], best, roofline.Share(benchmark.work, best)});
+      const Result<Device> device = evidence.registry().devices().Open(DeviceOf(call));
+      const double share = device ? roofline.Share(benchmark.work, best, *device) : NAN;
+      benchmark.entries.push_back({kernels[i], best, share});
     }
     std::ranges::sort(benchmark.entries, {}, &Benchmark::Entry::seconds);
     benchmarks.push_back(std::move(benchmark));

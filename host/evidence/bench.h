@@ -20,7 +20,7 @@ struct NamedCall {
 std::vector<NamedCall> WorkloadsOf(const Op& op, const DTypes& dtypes);
 
 // The kernels besides the reference that admit a call and have not failed, in order of priority.
-// Each passes through the gate.
+// Offloads are among them. Each passes through the gate.
 std::vector<const Kernel*> Contenders(const Call& call, Evidence& evidence);
 
 struct Benchmark {

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "contract/call_text.h"
+#include "contract/location.h"
 #include "core/text.h"
 
 namespace keyway::host {
@@ -57,11 +58,14 @@ Status ReadWord(std::string_view word, Case& test) {
     test.in_place = KW_TRY(FindIn<int>(names, value));
   } else if (name == "seed") {
     test.seed = KW_TRY(ReadCount(value, UINT32_MAX));
+  } else if (name == "device") {
+    test.device = static_cast<int32_t>(KW_TRY(ReadCount(value, UINT16_MAX)));
   } else if (word == "roomy") {
     test.roomy = true;
   } else {
-    return Fail(KW_INVALID_ARGUMENT,
-                "a case has only @layouts, @fill, @edge, @threads, @in_place, @roomy and @seed");
+    return Fail(
+        KW_INVALID_ARGUMENT,
+        "a case has only @layouts, @fill, @edge, @threads, @in_place, @roomy, @seed and @device");
   }
   return {};
 }
@@ -158,12 +162,13 @@ std::string Format(const Case& test, const DTypes& dtypes) {
   if (test.in_place >= 0) text += " @in_place=" + test.call.op->inputs[test.in_place].name;
   if (test.roomy) text += " @roomy";
   if (test.seed != 0) text += fmt::format(" @seed={}", test.seed);
+  if (test.device != 0) text += fmt::format(" @device={}", test.device);
   return text;
 }
 
 Result<Case> ParseCase(const Op& op, std::string_view text, const DTypes& dtypes) {
   const size_t words = std::min(text.find('@'), text.size());
-  Case test{KW_TRY(ParseCall(op, text.substr(0, words), dtypes))};
+  Case test{MovedTo(KW_TRY(ParseCall(op, text.substr(0, words), dtypes)), {})};
   for (const std::string_view word : Split(text.substr(words), "@")) {
     KW_TRY(ReadWord(word, test).In(fmt::format("@{}", word)));
   }

@@ -49,7 +49,7 @@ struct Case {
     return operand < arrangements.size() ? arrangements[operand] : Arrangement::kDense;
   }
 
-  Call call;  // Its strides are ignored.
+  Call call;  // On the host. Its strides are ignored.
   std::vector<Arrangement> arrangements;
   Fill fill = Fill::kOrdinary;
   Edge edge = Edge::kBack;
@@ -60,6 +60,8 @@ struct Case {
   // Whether prepare() sees larger shapes than run().
   bool roomy = false;
   uint32_t seed = 0;
+  // Which device of the kernel's kind runs it.
+  int32_t device = 0;
 };
 
 // The call as text, and then a word for each of the rest: "f32[3,17] @fill=special @seed=7".

@@ -201,9 +201,7 @@ class Generator {
     std::optional<Drawn> drawn = Grow(kDeep, [](const Call& call) {
       return Effort(call) > kDeep / 3 || Elements(call) > 8 * kManyElements;
     });
-    const bool deep =
-        drawn && Effort(drawn->call) > 24 * static_cast<double>(Elements(drawn->call));
-    return deep ? drawn : std::nullopt;
+    return drawn && OutgrowsOperands(drawn->call) ? drawn : std::nullopt;
   }
 
   void AddLarge(std::optional<Drawn> (Generator::*make)()) {

@@ -68,6 +68,7 @@ Checker::Fault Checker::Compare(const Call& call, const Claim& claim, Fill fill,
 
 Result<Outcome> Checker::Examine(const Kernel& kernel, const Case& test) {
   const Claim& claim = *kernel.claim;
+  KW_TRY(rig_.Ready(kernel, test));
   const bool defines = IsDefinition(kernel, registry_);
   // Taming blocks would run a definition outside the guards, before it has been tried within them.
   const Operands inputs = KW_TRY(defines ? Rig::InputsOf(test, claim) : InputsOf(test, claim));
@@ -90,6 +91,7 @@ Result<Outcome> Checker::Examine(const Kernel& kernel, const Case& test) {
                    "accepted a value that it must answer with KW_OUT_OF_RANGE, as in " +
                        expected->error().message};
   }
+  if (status == KW_DEVICE_ERROR) return Outcome{Kind::kLostDevice, outputs.error().message};
   if (!outputs) return Outcome{Kind::kFailed, outputs.error().message};
   if (!HasResult(test.call)) return Outcome{Kind::kSkipped, "its outputs are empty"};
 

@@ -114,11 +114,20 @@ Result<Conformance> Run(const Kernel& kernel, std::span<const Case> cases, Clock
 
 Status CheckExaminable(const Kernel& kernel, const Registry& registry) {
   if (kernel.claim->describe_only) return Fail(KW_UNAVAILABLE, "it is describe-only");
-  if (kernel.claim->device != KW_DEVICE_CPU) {
-    return Fail(KW_UNAVAILABLE, "kernels for {} cannot be checked",
-                DeviceName(kernel.claim->device));
-  }
+  const int32_t kind = kernel.claim->device;
+  if (kind != KW_DEVICE_CPU && registry.devices().DriverOf(kind) == nullptr)
+    return registry.devices().NoDriver(kind);
   return IsDefinition(kernel, registry) ? Status() : CheckOracle(kernel.key(), registry);
+}
+
+// A verdict stands for every device of its kind, so each model of device runs all the cases.
+std::vector<Case> OnEveryModel(std::vector<Case> cases, std::span<const DeviceInfo> models) {
+  const size_t count = cases.size();
+  for (size_t model = 1; model < models.size(); ++model) {
+    for (size_t i = 0; i < count; ++i)
+      cases.emplace_back(Case(cases[i])).device = models[model].id.index;
+  }
+  return cases;
 }
 
 }  // namespace
@@ -126,7 +135,9 @@ Status CheckExaminable(const Kernel& kernel, const Registry& registry) {
 Result<Conformance> Examine(const Kernel& kernel, Depth depth, Examiner& examiner) {
   KW_TRY(CheckExaminable(kernel, examiner.registry()));
   KW_TRY(examiner.Start());
-  const std::vector<Case> cases = GenerateCases(kernel, depth, examiner.registry().dtypes());
+  const Registry& registry = examiner.registry();
+  const std::vector<Case> cases = OnEveryModel(GenerateCases(kernel, depth, registry.dtypes()),
+                                               registry.devices().Models(kernel.claim->device));
   if (cases.empty()) {
     return Conformance{{State::kUnverified,
                         "no call was found that both its op's rules and its `when` admit; give the "

@@ -16,11 +16,17 @@ namespace {
 constexpr double kRaceSeconds = 0.004;
 // The most effort that a race takes on. Making the operands is most of it.
 constexpr double kModestEffort = 2e7, kModestForReference = 1e6;
+// On a device, so little work would only time the launch.
+constexpr double kModestOnDevice = 2e10;
+constexpr int64_t kModestElements = int64_t{1} << 25;
 
 // Halves the longest axis that both kernels allow, until the call is cheap to time.
 Call Modest(Call call, const Kernel& a, const Kernel& b, const DTypes& dtypes) {
   const bool slow = a.provider->is_reference() || b.provider->is_reference();
-  for (bool shrunk = true; shrunk && Effort(call) > (slow ? kModestForReference : kModestEffort);) {
+  const kw_device device = DeviceOf(call);
+  const double most = !IsCpu(device) ? kModestOnDevice : slow ? kModestForReference : kModestEffort;
+  call = MovedTo(std::move(call), {});
+  for (bool shrunk = true; shrunk && (Effort(call) > most || Elements(call) > kModestElements);) {
     std::vector<AxisGroup> groups = AxisGroups(call);
     std::ranges::stable_sort(groups, std::greater(), &AxisGroup::length);
     shrunk = std::ranges::any_of(groups, [&](const AxisGroup& group) {
@@ -34,7 +40,7 @@ Call Modest(Call call, const Kernel& a, const Kernel& b, const DTypes& dtypes) {
       return true;
     });
   }
-  return call;
+  return MovedTo(std::move(call), device);
 }
 
 }  // namespace
@@ -99,6 +105,7 @@ Verdict Evidence::Prove(const Kernel& kernel) {
 
 void Evidence::Race(const Kernel& challenger, const Kernel& incumbent, const Call& call) {
   if (settings().helper == HelperMode::kNever || !HasResult(call)) return;
+  if (IsOffload(challenger, call) || IsOffload(incumbent, call)) return;
   const Call modest = Modest(call, challenger, incumbent, registry().dtypes());
   const auto settled = [&] {
     const auto known = store().Nearest(challenger, incumbent, modest);

@@ -32,6 +32,8 @@ struct Timing {
   std::string call;
   // From `keyway tune`, or else from the gate.
   bool tuned = false;
+  // If `seconds` includes transfers to a device and back: the kernel's own part.
+  double kernel_seconds = 0;
 };
 
 // Safe from many threads, and from many processes on one cache.
@@ -48,7 +50,7 @@ class Evidence {
   Verdict Prove(const Kernel& kernel);
 
   // Times a challenger beside the kernel that it would displace, unless that was done before or the
-  // helper mode forbids it. Both are verified and at the key of `call`, which both admit.
+  // helper mode forbids it. Both are verified, and admit `call`. Only tuning times an offload.
   void Race(const Kernel& challenger, const Kernel& incumbent, const Call& call);
 
   // The times of two kernels on the stored call that is nearest to `call` (by log distance, with
@@ -67,5 +69,10 @@ class Evidence {
   struct Impl;
   std::unique_ptr<Impl> impl_;
 };
+
+// Whether a kernel passes the gate.
+inline auto ProvenBy(Evidence& evidence) {
+  return [&](const Kernel& kernel) { return evidence.Prove(kernel).state == State::kVerified; };
+}
 
 }  // namespace keyway::host

@@ -88,7 +88,8 @@ Result<Outcome> Examiner::Receive(double effort) {
       return Outcome{Kind::kFailed, "damaged the helper's memory"};
     }
     if (message.has_error()) return Error{KW_FAILED, message.error()};
-    return Outcome{static_cast<Kind>(message.kind()), message.detail(), message.seconds()};
+    return Outcome{static_cast<Kind>(message.kind()), message.detail(), message.seconds(),
+                   message.kernel_seconds()};
   }
 
   const Error& error = bytes.error();
@@ -141,7 +142,9 @@ Result<std::vector<Outcome>> Examiner::Time(std::span<const Kernel* const> kerne
   std::vector<Outcome> outcomes;
   while (outcomes.size() < kernels.size()) {
     outcomes.push_back(KW_TRY(Receive(Effort(call))));
-    if (outcomes.back().failed()) return Fail(KW_FAILED, "a kernel {}", outcomes.back().detail);
+    if (!outcomes.back().failed()) continue;
+    Stop();
+    return Fail(KW_FAILED, "a kernel {}", outcomes.back().detail);
   }
   return outcomes;
 }

@@ -28,7 +28,7 @@ class Examiner {
   // An outcome for each case, up to the first that fails.
   Result<std::vector<Outcome>> Try(const Kernel& kernel, std::span<const Case> cases);
 
-  // An outcome for each kernel, after about `seconds`. All are at the call's key, and admit it.
+  // An outcome for each kernel, after about `seconds`. All admit the call.
   Result<std::vector<Outcome>> Time(std::span<const Kernel* const> kernels, const Call& call,
                                     double seconds);
 

@@ -82,6 +82,15 @@ Result<kw_tensor> GuardedMemory::Place(std::string name, kw_tensor tensor, int64
   return tensor;
 }
 
+std::vector<std::span<std::byte>> GuardedMemory::Buffers() const {
+  std::vector<std::span<std::byte>> buffers;
+  for (size_t i = 0; i < used_; ++i) {
+    const Slot& slot = slots_[i];
+    buffers.emplace_back(slot.before.data(), slot.after.data() + slot.after.size());
+  }
+  return buffers;
+}
+
 std::optional<std::string> GuardedMemory::CheckCanaries() const {
   for (size_t i = 0; i < used_; ++i) {
     const Slot& slot = slots_[i];

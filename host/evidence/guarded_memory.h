@@ -5,6 +5,7 @@
 #include <deque>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "evidence/case.h"
 
@@ -26,6 +27,9 @@ class GuardedMemory {
   // The tensor with memory of its own, whose gaps and margins hold `canary`.
   Result<kw_tensor> Place(std::string name, kw_tensor tensor, int64_t alignment, Edge edge,
                           uint8_t canary);
+
+  // Each buffer, with its margins.
+  std::vector<std::span<std::byte>> Buffers() const;
 
   // The first canary that was overwritten. It may overwrite the tensors' elements.
   std::optional<std::string> CheckCanaries() const;

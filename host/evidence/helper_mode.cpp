@@ -53,8 +53,11 @@ void LimitCpuTime(double seconds) {
 }
 
 // Fifty times what the reference takes. Threads may all spin while they wait for one another.
-double Allowance(const Call& call, int threads) {
-  return (2 + 1e-7 * Effort(call)) * std::max(threads / 2, 1);
+// So may a thread that waits for a device, which takes seconds to start and to load its libraries.
+double Allowance(const Call& call, int threads, std::span<const Kernel* const> kernels) {
+  const bool on_device = std::ranges::any_of(
+      kernels, [](const Kernel* kernel) { return kernel->claim->device != KW_DEVICE_CPU; });
+  return (2 + 1e-7 * Effort(call)) * std::max(threads / 2, 1) + (on_device ? 45 : 0);
 }
 
 class Server {
@@ -73,7 +76,7 @@ class Server {
     for (const std::string& revision : job.kernels()) kernels.push_back(KW_TRY(Find(op, revision)));
     if (job.has_timed_call()) {
       const Call call = KW_TRY(ParseCall(op, job.timed_call(), registry_.dtypes()));
-      LimitCpuTime(4 * Allowance(call, services_.threads()) * job.kernels_size() +
+      LimitCpuTime(4 * Allowance(call, services_.threads(), kernels) * job.kernels_size() +
                    2 * job.seconds() * services_.threads());
       for (const Outcome& outcome : TimeKernels(kernels, call, job.seconds(), services_))
         Send(host_, outcome);
@@ -81,7 +84,7 @@ class Server {
     for (const std::string& text : job.cases()) {
       const Case test = KW_TRY(ParseCase(op, text, registry_.dtypes()));
       const bool threaded = test.threads == 0 || kernels[0]->claim->own_threads;
-      LimitCpuTime(Allowance(test.call, threaded ? services_.threads() : 1));
+      LimitCpuTime(Allowance(test.call, threaded ? services_.threads() : 1, kernels));
       const Outcome outcome = checker_.Run(*kernels[0], test);
       Send(host_, outcome);
       if (outcome.failed()) break;
@@ -94,6 +97,7 @@ class Server {
     message.set_kind(static_cast<uint32_t>(outcome.kind));
     message.set_detail(outcome.detail);
     message.set_seconds(outcome.seconds);
+    message.set_kernel_seconds(outcome.kernel_seconds);
     host.Send(message.SerializeAsString());
   }
 

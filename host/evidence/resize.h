@@ -19,6 +19,11 @@ int64_t LargestOperand(const Call& call);
 // What checking a call against the reference costs, in multiply-adds of a few nanoseconds.
 double Effort(const Call& call);
 
+// Whether its work grows faster than its operands, as a matrix product's does.
+inline bool OutgrowsOperands(const Call& call) {
+  return Effort(call) > 24 * static_cast<double>(Elements(call));
+}
+
 // Whether any output has elements. If none has, no kernel runs.
 bool HasResult(const Call& call);
 

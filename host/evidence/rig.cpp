@@ -92,8 +92,9 @@ const Services& Rig::ServicesFor(int threads) {
   return *services;
 }
 
-Result<Call> Rig::Place(const Case& test, const Claim& claim, const Operands& inputs) {
-  memory_.Clear();
+Result<Call> Rig::Place(GuardedMemory& memory, const Case& test, const Claim& claim,
+                        const Operands& inputs) {
+  memory.Clear();
   Call call = ArrangedCall(test, claim);
   const size_t count = call.inputs.size();
   const auto alignment = [&](size_t operand, const kw_tensor& tensor) {
@@ -107,7 +108,7 @@ Result<Call> Rig::Place(const Case& test, const Claim& claim, const Operands& in
       if (SharedInput(test, output) == static_cast<int>(i))
         needed = std::max(needed, alignment(count + output, x));
     }
-    x = KW_TRY(memory_.Place(InputName(call, i), x, needed, test.edge, kInputCanary));
+    x = KW_TRY(memory.Place(InputName(call, i), x, needed, test.edge, kInputCanary));
     CopyTensor(inputs[i].view, x);
   }
   for (size_t i = 0; i < call.outputs.size(); ++i) {
@@ -117,8 +118,8 @@ Result<Call> Rig::Place(const Case& test, const Claim& claim, const Operands& in
       y = call.inputs[shared];
       continue;
     }
-    y = KW_TRY(memory_.Place(call.op->outputs[i].name, y, alignment(count + i, y), test.edge,
-                             kOutputCanary));
+    y = KW_TRY(memory.Place(call.op->outputs[i].name, y, alignment(count + i, y), test.edge,
+                            kOutputCanary));
     Poison(y);
   }
   return call;
@@ -135,30 +136,55 @@ Call Rig::PreparedCall(const Case& test, const Claim& claim, const Call& placed)
         Resized(larger.call, group, 2 * group.length + random.Between(0, 1) * 32, dtypes_);
     if (grown && Covers(*grown, test.call, claim)) larger.call = *grown;
   }
-  Call call = ArrangedCall(larger, claim);
+  Call call = MovedTo(ArrangedCall(larger, claim), DeviceOf(placed));
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     if (call.IsConstant(i)) call.inputs[i] = placed.inputs[i];
   }
   return call;
 }
 
-Status Rig::PrepareAndRun(const Kernel& kernel, const Case& test, const Call& call) {
+Status Rig::PrepareAndRun(const Kernel& kernel, const Case& test, const Call& call,
+                          Mirror* mirror) {
   const auto launch = KW_TRY(
       Launch::Prepare(kernel, PreparedCall(test, *kernel.claim, call), ServicesFor(test.threads)));
   const Dims size{static_cast<int64_t>(launch->workspace_size())};
-  const kw_tensor workspace = KW_TRY(memory_.Place("the workspace", KW_TRY(MakeTensor(KW_U8, size)),
-                                                   Buffer::kAlignment, test.edge, kOutputCanary));
-  FillBytes(workspace, PoisonByte(KW_F32));
-  Status status = launch->Run(call, workspace.data);
+  kw_tensor workspace = KW_TRY(MakeTensor(KW_U8, size));
+  if (mirror != nullptr) {
+    workspace.data = KW_TRY(mirror->Workspace(size[0], PoisonByte(KW_F32), kOutputCanary));
+  } else {
+    workspace = KW_TRY(
+        memory_.Place("the workspace", workspace, Buffer::kAlignment, test.edge, kOutputCanary));
+    FillBytes(workspace, PoisonByte(KW_F32));
+  }
+  Status status = launch->Run(call, workspace.data, mirror != nullptr ? mirror->stream() : nullptr);
+  // While the launch lasts, since the kernel may still be using what prepare() made.
+  if (mirror != nullptr) KW_TRY(mirror->Fetch(mirrored_));
   if (status || status.error().code != KW_DECLINED) return status;
   return Fail(KW_FAILED, "declined in run(), which only prepare() may do: {}",
               status.error().message);
 }
 
+Status Rig::Ready(const Kernel& kernel, const Case& test) {
+  const kw_device id{kernel.claim->device, test.device};
+  if (IsCpu(id) || mirrors_.contains({id.kind, id.index})) return {};
+  Mirror mirror = KW_TRY(Mirror::Open(KW_TRY(kernel.provider->host_devices->Open(id))));
+  mirrors_[{id.kind, id.index}] = std::move(mirror);
+  return {};
+}
+
+Status Rig::RunOnDevice(const Kernel& kernel, const Case& test, const Call& call) {
+  KW_TRY(Ready(kernel, test));
+  Mirror& mirror = mirrors_[{kernel.claim->device, test.device}];
+  return PrepareAndRun(kernel, test, KW_TRY(mirror.Send(mirrored_, call)), &mirror);
+}
+
 Result<Operands> Rig::Run(const Kernel& kernel, const Case& test, const Operands& inputs) {
-  const Call call = KW_TRY(Place(test, *kernel.claim, inputs));
+  const bool on_host = kernel.claim->device == KW_DEVICE_CPU;
+  GuardedMemory& memory = on_host ? memory_ : mirrored_;
+  const Call call = KW_TRY(Place(memory, test, *kernel.claim, inputs));
   const FloatMode mode = FloatMode::Current();
-  const Status status = PrepareAndRun(kernel, test, call);
+  const Status status =
+      on_host ? PrepareAndRun(kernel, test, call, nullptr) : RunOnDevice(kernel, test, call);
   if (FloatMode::Current() != mode) {
     mode.Restore();
     return Fail(KW_FAILED, "left the floating-point mode changed");
@@ -167,7 +193,7 @@ Result<Operands> Rig::Run(const Kernel& kernel, const Case& test, const Operands
   Operands outputs;
   for (const kw_tensor& y : call.outputs) outputs.push_back(KW_TRY(DenseCopy(y)));
   const Status kept = CheckInputsKept(test, call, inputs);
-  if (const auto damage = memory_.CheckCanaries()) return Error{KW_FAILED, *damage};
+  if (const auto damage = memory.CheckCanaries()) return Error{KW_FAILED, *damage};
   KW_TRY(kept);
   KW_TRY(status);
   return outputs;

@@ -114,6 +114,29 @@ double MeasureBandwidth(const Services& services, double bytes) {
   return static_cast<double>(share * threads * passes) / std::min(reading, copying);
 }
 
+Result<double> MeasureBandwidth(const Device& device, size_t bytes) {
+  constexpr int kRounds = 3, kCopies = 8;
+  const size_t half = bytes / 2;
+  const Memory memory = KW_TRY(device.Allocate(bytes));
+  KW_TRY(device.Fill(memory.get(), 1, bytes, nullptr));
+  const auto copy = [&]() -> Status {
+    for (int i = 0; i < kCopies; ++i)
+      KW_TRY(device.Copy(memory.get(), memory.get() + half, half, KW_COPY_ON_DEVICE, nullptr));
+    return {};
+  };
+  double best = INFINITY;
+  for (int round = 0; round < kRounds; ++round) {
+    const double seconds = KW_TRY(device.Time(nullptr, copy));
+    best = std::min(best, seconds);
+  }
+  return static_cast<double>(bytes) * kCopies / best;
+}
+
+// Rounded down, where a cache's bandwidth is no lower, so that it stays a roof.
+double WorkingSet(double bytes) {
+  return std::exp2(std::floor(std::log2(std::clamp(bytes, 0x1p14, 0x1p28))));
+}
+
 }  // namespace
 
 Work Work::Of(const Call& call) {
@@ -131,14 +154,21 @@ double Roofline::FlopsPerSecond() {
 }
 
 double Roofline::BytesPerSecond(double bytes) {
-  // Rounded down, where bandwidth is no lower, so that it stays a roof.
-  const double size = std::exp2(std::floor(std::log2(std::clamp(bytes, 0x1p14, 0x1p28))));
+  const double size = WorkingSet(bytes);
   const auto [known, added] = bandwidths_.try_emplace(size);
   if (added) known->second = MeasureBandwidth(services_, size);
   return known->second;
 }
 
-double Roofline::Share(const Work& work, double seconds) {
+double Roofline::Share(const Work& work, double seconds, const Device& device) {
+  if (!device.is_cpu()) {
+    const auto [known, added] = device_bandwidths_.try_emplace(WorkingSet(work.bytes));
+    if (added) {
+      const Result<double> measured = MeasureBandwidth(device, static_cast<size_t>(known->first));
+      known->second = measured ? *measured : NAN;
+    }
+    return work.bytes / known->second / seconds;
+  }
   const double computing = work.flops / FlopsPerSecond() * (work.in_f64 ? 2 : 1);
   return std::max(computing, work.bytes / BytesPerSecond(work.bytes)) / seconds;
 }

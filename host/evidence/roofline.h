@@ -6,6 +6,7 @@
 
 #include "contract/call.h"
 #include "core/services.h"
+#include "loader/device.h"
 
 namespace keyway::host {
 
@@ -27,8 +28,9 @@ class Roofline {
   // Of reading, or of copying if that is faster, in a working set of about that size.
   double BytesPerSecond(double bytes);
 
-  // The time that the roofline allows for the work, as a share of `seconds`.
-  double Share(const Work& work, double seconds);
+  // The time that the roofline allows for the work, as a share of `seconds`. An accelerator's roof
+  // is the bandwidth of its own copies, since the host cannot measure its arithmetic.
+  double Share(const Work& work, double seconds, const Device& device = {});
 
   // The bandwidths measured so far, by size.
   const std::map<double, double>& bandwidths() const { return bandwidths_; }
@@ -36,7 +38,7 @@ class Roofline {
  private:
   const Services& services_;
   double flops_ = 0;
-  std::map<double, double> bandwidths_;
+  std::map<double, double> bandwidths_, device_bandwidths_;
 };
 
 }  // namespace keyway::host

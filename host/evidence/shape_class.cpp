@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "contract/layout.h"
+#include "contract/location.h"
 
 namespace keyway::host {
 namespace {
@@ -48,6 +49,7 @@ ShapeClass ShapeClass::Of(const Call& call) {
     if (entries.empty()) result.lengths.push_back(Product(left));
   }
   for (const kw_tensor& output : call.outputs) result.lengths.push_back(Product(Shape(output)));
+  if (!IsCpu(DeviceOf(call))) result.layouts += '@';
   return result;
 }
 

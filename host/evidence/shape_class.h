@@ -15,7 +15,7 @@ struct ShapeClass {
   // layouts differ.
   double DistanceTo(const ShapeClass& other) const;
 
-  // A letter for each input, in upper case for a constant.
+  // A letter for each input, in upper case for a constant, and then "@" if they are on a device.
   std::string layouts;
   // One for each entry of each input's pattern, and one for each output.
   std::vector<int64_t> lengths;

@@ -78,9 +78,7 @@ std::vector<Call> Spread(std::span<const Call> workloads, const DTypes& dtypes) 
     lengths = std::max(lengths, groups.emplace_back(FreeGroups(workload, dtypes)).size());
   }
   // Ops whose work outgrows their operands have the most ways to go wrong.
-  const bool blocked = std::ranges::any_of(workloads, [](const Call& call) {
-    return Effort(call) > 24 * static_cast<double>(Elements(call));
-  });
+  const bool blocked = std::ranges::any_of(workloads, OutgrowsOperands);
   const size_t wanted = std::min<size_t>(lengths, 3) * (blocked ? 1500 : 60);
 
   Random random(0);

@@ -14,7 +14,8 @@ namespace keyway::host {
 double Now();
 
 // The best time of each kernel for the call, with the copies that its layouts need. The kernels
-// take turns for about `seconds`, so that a busy machine slows them alike.
+// take turns for about `seconds`, so that a busy machine slows them alike. A device times its own
+// kernels, with events. An offload is timed on the host's clock, with its transfers.
 std::vector<Outcome> TimeKernels(std::span<const Kernel* const> kernels, const Call& call,
                                  double seconds, const Services& services);
 

@@ -28,6 +28,10 @@ uint64_t NewRun() {
   return std::stoull(Hash({std::to_string(now), std::to_string(gettid())}), nullptr, 16);
 }
 
+Timing TimingOf(const Proto::Timing& stored) {
+  return {stored.seconds(), stored.call(), stored.tuned(), stored.kernel_seconds()};
+}
+
 }  // namespace
 
 struct Store::Record {
@@ -80,7 +84,12 @@ Store::Store(const Registry& registry, int threads) : registry_(registry), threa
 Store::~Store() = default;
 
 std::string Store::IdOf(const Kernel& kernel) const {
-  return Hash({kernel.Revision(), registry_.reference().binary_hash});
+  std::string judged_by = registry_.reference().binary_hash;
+  if (kernel.claim->device != KW_DEVICE_CPU) {
+    for (const DeviceInfo& model : registry_.devices().Models(kernel.claim->device))
+      judged_by += '\n' + model.name;
+  }
+  return Hash({kernel.Revision(), judged_by});
 }
 
 Store::Record& Store::RecordOf(const Kernel& kernel) {
@@ -126,9 +135,9 @@ void Store::Put(const Kernel& kernel, const Verdict& verdict, Depth depth) {
 std::optional<Store::Comparison> Store::Nearest(const Kernel& a, const Kernel& b,
                                                 const Call& call) {
   const std::lock_guard lock(mutex_);
-  std::unordered_map<uint64_t, double> seconds_of_b;
+  std::unordered_map<uint64_t, const Proto::Timing*> runs_of_b;
   for (const Record::Timed& timed : RecordOf(b).timings[IdOf(b)]) {
-    seconds_of_b[timed.stored.run()] = timed.stored.seconds();
+    runs_of_b[timed.stored.run()] = &timed.stored;
   }
   const ShapeClass shape = ShapeClass::Of(call);
   const auto order = [](bool tuned, double distance) {
@@ -136,15 +145,12 @@ std::optional<Store::Comparison> Store::Nearest(const Kernel& a, const Kernel& b
   };
   std::optional<Comparison> best;
   for (const auto& [stored, its_shape] : RecordOf(a).timings[IdOf(a)]) {
-    const auto rival = seconds_of_b.find(stored.run());
-    if (rival == seconds_of_b.end() || stored.threads() != static_cast<uint32_t>(threads_))
-      continue;
+    const auto rival = runs_of_b.find(stored.run());
+    if (rival == runs_of_b.end() || stored.threads() != static_cast<uint32_t>(threads_)) continue;
     const double distance = shape.DistanceTo(its_shape);
     if (!std::isfinite(distance)) continue;
     if (best && order(best->a.tuned, best->distance) < order(stored.tuned(), distance)) continue;
-    best = {{stored.seconds(), stored.call(), stored.tuned()},
-            {rival->second, stored.call(), stored.tuned()},
-            distance};
+    best = {TimingOf(stored), TimingOf(*rival->second), distance};
   }
   return best;
 }
@@ -165,6 +171,7 @@ void Store::Put(std::span<const Kernel* const> kernels, std::span<const Outcome>
     if (outcomes[i].kind != Outcome::Kind::kPassed) continue;
     timing.set_kernel(IdOf(*kernels[i]));
     timing.set_seconds(outcomes[i].seconds);
+    timing.set_kernel_seconds(outcomes[i].kernel_seconds);
     Record& record = RecordOf(*kernels[i]);
     *record.unsaved.add_timing() = timing;
     record.Add(timing);

@@ -84,21 +84,28 @@ class Tuner {
   std::vector<Key> Contested(const Op& op) const {
     std::vector<Key> keys;
     for (const Kernel* kernel : evidence_.registry().KernelsOf(op)) {
-      const std::vector<const Kernel*> offers = Offers(kernel->key());
-      if (offers.size() > 1 && offers[0] == kernel) keys.push_back(kernel->key());
+      const Key key = kernel->key();
+      const std::vector<const Kernel*> offers = Offers(key);
+      if (offers.size() < 2 || offers[0] != kernel) continue;
+      if (offers[1]->claim->device == key.device || MayRepayTransfers(key)) keys.push_back(key);
     }
     return keys;
   }
 
   void CountUnopposed(const Op& op) {
     for (const NamedCall& workload : WorkloadsOf(op, dtypes_)) {
-      if (Offers(workload.call.key()).size() == 1) Time(workload.call, 0);
+      std::vector<const Kernel*> offers = Offers(workload.call.key());
+      std::erase_if(offers,
+                    [&](const Kernel* kernel) { return IsOffload(*kernel, workload.call); });
+      if (offers.size() == 1)
+        ++result_.classes[op.kernel_class].unopposed[offers[0]->provider->name];
     }
   }
 
   void Survey(const Key& key, const std::function<void(const Call&)>& announce) {
     std::vector<Point> points;
-    const auto time = [&](const Call& call, double seconds) {
+    const auto time = [&](const Call& on_host, double seconds) {
+      const Call call = MovedTo(on_host, {key.device, 0});
       announce(call);
       if (std::optional<Point> point = Time(call, seconds)) points.push_back(*std::move(point));
     };
@@ -126,8 +133,18 @@ class Tuner {
   }
 
  private:
+  // Whether one of the op's workloads at the key does much work for each element that would travel.
+  bool MayRepayTransfers(const Key& key) const {
+    return std::ranges::any_of(WorkloadsOf(*key.op, dtypes_), [&](const NamedCall& workload) {
+      return workload.call.key() == key && OutgrowsOperands(workload.call);
+    });
+  }
+
   std::vector<const Kernel*> Offers(const Key& key) const {
-    std::vector<const Kernel*> kernels = evidence_.registry().Alternatives(key);
+    const Registry& registry = evidence_.registry();
+    if (key.device != KW_DEVICE_CPU && registry.devices().DriverOf(key.device) == nullptr)
+      return {};
+    std::vector<const Kernel*> kernels = AlternativesAndOffloads(key, registry);
     std::erase_if(kernels, [&](const Kernel* kernel) {
       return kernel->provider->is_reference() || evidence_.Known(*kernel).state == State::kFailed;
     });

@@ -3,11 +3,9 @@
 
 #include <memory>
 
-#include "core/tensor.h"
+#include "loader/device.h"
 
 namespace keyway::host {
-
-inline bool SameDevice(kw_device a, kw_device b) { return a.kind == b.kind && a.index == b.index; }
 
 // Bytes on one device, owned or borrowed.
 class Storage {

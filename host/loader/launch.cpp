@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "loader/devices.h"
+
 namespace keyway::host {
 namespace {
 
@@ -62,10 +64,21 @@ Launch::~Launch() {
     linked_.functions.release(call_.instance, const_cast<void*>(call_.state));
 }
 
+void Launch::Lend(const Device& device) {
+  lent_ = {*services_.abi(), device};
+  lent_.abi.extension = [](const kw_services* self, const char* name) -> const void* {
+    const Device& own = reinterpret_cast<const Lent*>(self)->device;
+    return name == KW_DRIVER_PREFIX + DeviceName(own.id().kind) ? own.driver() : nullptr;
+  };
+  call_.services = &lent_.abi;
+}
+
 Result<std::unique_ptr<Launch>> Launch::Prepare(const Kernel& kernel, const Call& call,
                                                 const Services& services, PackedConstants* shared) {
   std::unique_ptr<Launch> launch(
       new Launch(kernel, KW_TRY(kernel.provider->Link(kernel)), call, services));
+  if (!IsCpu(DeviceOf(call)))
+    launch->Lend(KW_TRY(kernel.provider->host_devices->Open(DeviceOf(call))));
   Call shapes = call;
   for (kw_tensor& tensor : shapes.inputs) tensor.data = nullptr;
   for (kw_tensor& tensor : shapes.outputs) tensor.data = nullptr;
@@ -102,6 +115,17 @@ Status Launch::Pack(Call& call, size_t input, PackedConstants* shared) {
   KW_TRY(pack());
   const uint64_t tag = packed.tag;
   if (tag == 0) return {};
+  packed_.resize(call.inputs.size());
+  // The host cannot read these bytes, so it cannot tell which plans might share them.
+  if (!device().is_cpu()) {
+    const Memory memory = KW_TRY(device().Allocate(packed.size));
+    packed.data = memory.get();
+    KW_TRY(device().Time(nullptr, pack));
+    call.inputs[input].packing = tag;
+    packed_[input] = {call.inputs[input], memory};
+    packed_[input].view.data = memory.get();
+    return {};
+  }
 
   const auto make = [&]() -> Result<Buffer> {
     Buffer buffer = KW_TRY(Buffer::Allocate(packed.size));
@@ -114,7 +138,6 @@ Status Launch::Pack(Call& call, size_t input, PackedConstants* shared) {
       shared != nullptr ? KW_TRY(shared->Share(form, call.inputs[input], make))
                         : std::make_shared<const Buffer>(KW_TRY(make()));
   call.inputs[input].packing = tag;
-  packed_.resize(call.inputs.size());
   packed_[input] = {call.inputs[input], buffer};
   packed_[input].view.data = buffer->data();
   return {};

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/services.h"
+#include "loader/device.h"
 #include "loader/packed_constants.h"
 #include "loader/provider.h"
 
@@ -29,6 +30,8 @@ class Launch {
   ~Launch();
 
   const Kernel& kernel() const { return kernel_; }
+  // Where its operands and its workspace are.
+  const Device& device() const { return lent_.device; }
   size_t workspace_size() const { return call_.workspace_size; }
   // What the kernel takes in the place of input i, or null if that was not packed.
   const kw_tensor* packed(size_t i) const {
@@ -61,12 +64,20 @@ class Launch {
          const Services& services);
   Status Pack(Call& call, size_t input, PackedConstants* shared);
 
+  // The services of a kernel on a device, which lead to its driver.
+  struct Lent {
+    kw_services abi;
+    Device device;
+  };
+  void Lend(const Device& device);
+
   const Kernel& kernel_;
   const Services& services_;
   LinkedKernel linked_;
   bool own_threads_;
   bool prepared_ = false;
   kw_call call_{};
+  Lent lent_{};
   std::vector<Value> values_;
   std::vector<kw_attr> attrs_;
   std::vector<const kw_attr*> attr_pointers_;

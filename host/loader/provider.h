@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,13 @@ struct Kernel {
 struct LinkedKernel {
   kw_kernel functions;
   void* instance;
+};
+
+// A device, as its driver describes it.
+struct DeviceInfo {
+  kw_device id;
+  std::string name;
+  uint64_t memory;
 };
 
 struct Provider {
@@ -63,7 +71,12 @@ struct Provider {
   // its options and its environment variables.
   std::string context_hash;
 
+  // Those that it drives, if it was tried.
+  std::optional<std::vector<DeviceInfo>> devices;
+
   std::shared_ptr<class Library> library;
+  // Where its kernels get memory and streams, which another provider may drive.
+  const class Devices* host_devices = nullptr;
 };
 
 // "loaded"

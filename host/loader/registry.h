@@ -9,6 +9,7 @@
 
 #include "core/services.h"
 #include "loader/cache.h"
+#include "loader/devices.h"
 #include "loader/provider.h"
 
 namespace keyway::host {
@@ -42,6 +43,8 @@ class Registry {
   // A loaded provider. The error gives the reason that it is not, or the nearest name.
   Result<const Provider*> FindProvider(std::string_view name) const;
 
+  const Devices& devices() const { return devices_; }
+
   // All kernels of an op, describe-only ones too, by declared priority and then name; the
   // reference's come last.
   std::span<const Kernel* const> KernelsOf(const Op& op) const;
@@ -55,6 +58,7 @@ class Registry {
   Catalogue catalogue_;
   std::vector<std::unique_ptr<Provider>> providers_;
   std::unordered_map<const Op*, std::vector<const Kernel*>> kernels_;
+  Devices devices_{*this};
   std::vector<std::pair<std::string, std::string>> trial_records_;  // By their names in the cache.
 };
 

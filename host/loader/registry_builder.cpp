@@ -100,6 +100,7 @@ class Registry::Builder {
     if (trials_ == Trials::kHeld) WarnOfUnusedOptions();
 
     for (const auto& provider : providers) {
+      provider->host_devices = &registry_->devices_;
       for (const Kernel& kernel : provider->kernels) {
         registry_->kernels_[kernel.claim->op].push_back(&kernel);
       }
@@ -189,7 +190,7 @@ class Registry::Builder {
     const Cache& cache = *registry_->cache_;
     provider.binary_hash = file.ContentHash(trials_ == Trials::kHeld ? &cache : nullptr);
     const TrialSubject subject{file, provider.binary_hash, OptionsFor(provider),
-                               provider.pack.environment};
+                               provider.pack.environment, DeviceKindsOf(provider.pack)};
     std::optional<Trial> trial;
     if (trials_ == Trials::kHeld) trial = KW_TRY(TryLoading(subject, settings_, services_, cache));
     provider.context_hash = Hash({subject.Context(), trial ? trial->dependencies : ""});
@@ -197,6 +198,7 @@ class Registry::Builder {
       KW_TRY(CheckEntryPoints(provider.kernels,
                               {trial->entry_points.begin(), trial->entry_points.end()}));
       provider.variant = trial->variant;
+      provider.devices = std::move(trial->devices);
       if (trial->changes_float_mode) provider.warnings.push_back(FloatModeWarning(provider));
       registry_->trial_records_.emplace_back(trial->record_name, std::move(trial->record));
     }
@@ -223,6 +225,13 @@ class Registry::Builder {
           "chose the variant \"{}\" here, but \"{}\" on trial; start the program again, and "
           "list the variables that steer it under `environment` in its contracts",
           instance->variant(), provider.variant);
+    }
+    const std::vector<DeviceInfo> devices =
+        KW_TRY(DescribeDevices(*instance, DeviceKindsOf(provider.pack)));
+    if (provider.devices &&
+        !std::ranges::equal(devices, *provider.devices, {}, &DeviceInfo::name, &DeviceInfo::name)) {
+      return Refuse(Reason::kReplaced,
+                    "finds other devices here than it did on trial; start the program again");
     }
     std::unordered_set<std::string_view> names;
     for (const auto& kernel : instance->kernels()) names.insert(kernel.first);

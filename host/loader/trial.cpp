@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cstdlib>
 #include <ctime>
+#include <fstream>
 
 #include "core/hash.h"
 #include "core/text.h"
 #include "keyway/trial.pb.h"
 #include "loader/cpu.h"
+#include "loader/devices.h"
 #include "loader/library.h"
 #include "loader/reason.h"
 
@@ -24,6 +26,13 @@ std::string Variable(const std::string& name) {
   return value == nullptr ? name : name + '=' + value;
 }
 
+// A card or its driver is seldom changed without a restart, and a cache may serve many machines.
+std::string BootId() {
+  std::string id;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
+  return id;
+}
+
 // ---- Where the library's code runs ----
 
 Status Load(const v1::TrialRequest& request, const Services& services, v1::TrialRecord& record) {
@@ -34,6 +43,15 @@ Status Load(const v1::TrialRequest& request, const Services& services, v1::Trial
   record.set_variant(instance->variant());
   record.set_changes_float_mode(instance->changed_float_mode());
   for (const auto& kernel : instance->kernels()) record.add_entry_points(std::string(kernel.first));
+  const std::vector<int32_t> kinds(request.device_kinds().begin(), request.device_kinds().end());
+  for (const DeviceInfo& info : KW_TRY(DescribeDevices(*instance, kinds))) {
+    v1::TrialRecord::Device& device = *record.add_devices();
+    device.set_kind(info.id.kind);
+    device.set_index(info.id.index);
+    device.set_name(info.name);
+    device.set_memory(info.memory);
+    record.set_boot(BootId());
+  }
 
   const std::string folder = library.path.parent_path() / "";
   for (const LibraryFile& linked : LinkedLibraries(library)) {
@@ -116,12 +134,16 @@ class Trials {
       KW_TRY(Obtain(others));
     }
     const auto identities = Collect(record->dependencies(), &v1::TrialRecord::Dependency::identity);
+    std::vector<DeviceInfo> devices;
+    for (const v1::TrialRecord::Device& device : record->devices())
+      devices.push_back({{device.kind(), device.index()}, device.name(), device.memory()});
     return std::optional(Trial{record->variant(),
                                {record->entry_points().begin(), record->entry_points().end()},
                                Hash({Join(identities)}),
                                record->changes_float_mode(),
                                RecordName({}),
-                               record->SerializeAsString()});
+                               record->SerializeAsString(),
+                               std::move(devices)});
   }
 
  private:
@@ -153,6 +175,8 @@ class Trials {
     if (record.format() != kFormat) return false;
     if (settings_.helper != HelperMode::kNever && record.search_path() != SearchPath())
       return false;
+    if (settings_.helper != HelperMode::kNever && record.has_boot() && record.boot() != BootId())
+      return false;
     if (record.reason_type() == Name(Reason::kTimedOut) &&
         record.timeout() != settings_.Environment(kTimeoutVariable)) {
       return false;
@@ -175,6 +199,8 @@ class Trials {
       request.mutable_options()->Assign(subject_.options.begin(), subject_.options.end());
       request.set_threads(services_.threads());
       request.mutable_openmp_runtimes()->Assign(runtimes.begin(), runtimes.end());
+      request.mutable_device_kinds()->Assign(subject_.device_kinds.begin(),
+                                             subject_.device_kinds.end());
       record = settings_.helper == HelperMode::kInProcess ? Hold(request, services_)
                                                           : KW_TRY(AskHelper(request));
       record.set_format(kFormat);

@@ -10,6 +10,7 @@
 #include "loader/cache.h"
 #include "loader/helper_process.h"
 #include "loader/library_file.h"
+#include "loader/provider.h"
 
 namespace keyway::host {
 
@@ -22,6 +23,7 @@ struct TrialSubject {
   std::string binary_hash;
   std::vector<std::string> options;      // "name=value"
   std::vector<std::string> environment;  // The names that its contracts list.
+  std::vector<int32_t> device_kinds;     // Those that it may drive.
 };
 
 // What a library showed when it loaded.
@@ -33,6 +35,7 @@ struct Trial {
   bool changes_float_mode = false;
   // As the cache has it.
   std::string record_name, record;
+  std::vector<DeviceInfo> devices;
 };
 
 // Recalls the trial from the cache, or else holds it where the helper mode says. There is none if

@@ -37,6 +37,18 @@ Result<std::vector<NamedCall>> ChooseCalls(const Arguments& arguments,
   return calls;
 }
 
+// Keeps those for which the device has a kernel.
+Status MoveCalls(std::vector<NamedCall>& calls, std::string_view name,
+                 const host::Registry& registry) {
+  const kw_device device = KW_TRY(registry.devices().Open(KW_TRY(host::ParseDevice(name)))).id();
+  for (NamedCall& named : calls) named.call = MovedTo(named.call, device);
+  std::erase_if(calls, [&](const NamedCall& named) {
+    return registry.Alternatives(named.call.key()).empty();
+  });
+  if (!calls.empty()) return {};
+  return Fail(KW_NOT_FOUND, "{} has no kernel for these calls; see `keyway kernels`", name);
+}
+
 host::Json ToJson(std::span<const Benchmark> benchmarks, const host::DTypes& dtypes) {
   host::Json rows = host::Json::array();
   for (const Benchmark& benchmark : benchmarks) {
@@ -74,8 +86,9 @@ void PrintTable(std::span<const Benchmark> benchmarks) {
 Result<Exit> RunBenchmarks(const Arguments& arguments) {
   const auto dispatcher = KW_TRY(OpenHost(arguments));
   const host::DTypes& dtypes = dispatcher->registry().dtypes();
-  const std::vector<NamedCall> calls =
-      KW_TRY(ChooseCalls(arguments, dispatcher->registry().catalogue()));
+  std::vector<NamedCall> calls = KW_TRY(ChooseCalls(arguments, dispatcher->registry().catalogue()));
+  if (arguments.Has("--device") && !calls.empty())
+    KW_TRY(MoveCalls(calls, arguments.Text("--device"), dispatcher->registry()));
   if (calls.empty())
     return Fail(KW_NOT_FOUND, "{} has no workloads; give a call", arguments.Text("OP"));
   host::Roofline roofline(dispatcher->services());
@@ -115,6 +128,9 @@ const Registration kBench({"bench",
                            RunBenchmarks,
                            {{"OP", "Only this op's workloads."},
                             {"CALL", "This call in the place of the workloads.", Takes::kMany},
+                            {.name = "--device",
+                             .help = "With operands on this device, such as cuda.",
+                             .value_name = "DEVICE"},
                             {.name = "--report",
                              .help = "Also write a page with roofline plots.",
                              .value_name = "FILE.html"},

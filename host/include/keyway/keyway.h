@@ -94,8 +94,8 @@ KW_EXPORT kw_error* kw_host_warm_up(kw_host* host, const char* calls);
 KW_EXPORT void kw_host_set_cancelled(kw_host* host, int32_t cancelled);
 
 /* Answers with a JSON array, as the command of the same name does with --json. The caller frees it
- * with kw_text_free(). `topic` is "providers"; "ops" or "kernels", where `subject` is an op or
- * NULL; "dtypes"; or "explain", where it is "OP CALL". `policy` may be NULL. [concurrent] */
+ * with kw_text_free(). `topic` is "providers"; "devices"; "ops" or "kernels", where `subject` is an
+ * op or NULL; "dtypes"; or "explain", where it is "OP CALL". `policy` may be NULL. [concurrent] */
 KW_EXPORT kw_error* kw_query(kw_host* host, const char* topic, const char* subject,
                              const kw_policy* policy, char** json);
 KW_EXPORT void kw_text_free(char* text);

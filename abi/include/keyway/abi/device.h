@@ -1,10 +1,11 @@
 /* The device extension: the memory, streams and events of one kind of accelerator.
  *
  * A kind has DLPack's number, and in contracts its name: "cuda", "rocm", "metal", "vulkan",
- * "opencl", "oneapi", or "ext" for a device that DLPack does not list. A provider that drives a
- * kind answers kw_provider.extension("device.NAME") with a kw_driver. A pack that only has kernels
- * needs none: the host takes memory and streams from any loaded provider that drives their kind,
- * and a kernel reaches that driver through call->services->extension("device.NAME").
+ * "opencl", "oneapi", or "ext" for a device that DLPack does not list. A provider drives a
+ * kind by having a kernel for it, and answering kw_provider.extension("device.NAME") with a
+ * kw_driver. Other packs need only kernels: the host takes memory and streams from any loaded
+ * provider that drives their kind, and a kernel reaches that driver through
+ * call->services->extension("device.NAME").
  *
  * A kernel on a device finds its operands and workspace in the memory of the device that its
  * tensors name, which it selects itself. Its run() only queues work on call->stream: it does not
