@@ -1,5 +1,6 @@
 #include "graph/compile.h"
 
+#include "graph/fuse.h"
 #include "graph/order.h"
 
 namespace keyway::host {
@@ -65,14 +66,20 @@ Result<std::unique_ptr<Program>> Compile(const Dispatcher& host, Graph& graph,
 
   const bool optimize = !options.literal && !PlacesItsOwn(work);
   Planner planner(host, options.policy);
+  const auto has_kernel = [&](const Call& call) {
+    const Result<std::shared_ptr<const Plan>> plan = planner.Preview(call);
+    return plan && (*plan)->native();
+  };
+  if (optimize) KW_TRY(Fuse(work, outputs, has_kernel));
   const std::vector<NodeId> order = KW_TRY((optimize ? OrderAsWritten : Order)(work, outputs));
   const std::vector<Scheduled> steps = KW_TRY(Schedule(work, order, outputs, planner, optimize));
   const MemoryPlan memory = KW_TRY(PlanMemory(work, steps, outputs, optimize));
   auto program = std::make_unique<Program>(host, work, graph.tensor_count(), steps, memory);
 
   for (const TensorId output : outputs) {
-    const TensorId root = graph.tensor(output).root;
-    if (work.tensor(root).place) graph.tensor(root).place = work.tensor(root).place;
+    // Fusion may have given the output another root, with the same bytes.
+    if (const Place& place = work.tensor(work.tensor(output).root).place)
+      graph.tensor(graph.tensor(output).root).place = place;
   }
   return program;
 }
