@@ -8,7 +8,7 @@
 namespace keyway::host {
 namespace {
 
-constexpr std::string_view kCastOp = "cast", kCopyOp = "contiguize";
+constexpr std::string_view kCastOp = "cast", kCopyOp = "contiguize", kSumToOp = "reduce_sum_to";
 
 bool ChangesNothing(const View& view, const kw_tensor& source) {
   if (view.shape != Dims(Shape(source))) return false;
@@ -119,7 +119,8 @@ Result<std::vector<int>> ExpansionBuilder::Apply(std::string_view callee, std::v
     call.inputs[updated] = (*this)[inputs[updated]];
   }
   if ((callee == kCastOp && call.outputs[0].dtype == call.inputs[0].dtype) ||
-      (callee == kCopyOp && IsContiguous(call.inputs[0])))
+      (callee == kCopyOp && IsContiguous(call.inputs[0])) ||
+      (callee == kSumToOp && Dims(Shape(call.outputs[0])) == Shape(call.inputs[0])))
     return std::vector{inputs[0]};
   std::vector<int> outputs = Add(std::move(call), std::move(inputs));
   for (int& output : outputs) output = KW_TRY(Widen(output));
