@@ -31,31 +31,72 @@ void NormalizeOverSrc(Mixing& c, double eps) {
   }
 }
 
+Mixing SoftmaxOfMixes(kw::Call call, int64_t t) {
+  const Array mixes = call.input(0), scale = call.input(1), base = call.input(2);
+  Mixing c;
+  for (int mix = kFirstMix; auto& row : c) {
+    for (double& value : row) {
+      value = mixes(t, mix) * scale(2) + base(mix);
+      ++mix;
+    }
+    const double largest = std::ranges::max(row);
+    for (double& value : row) value = std::exp(value - largest);
+  }
+  NormalizeOverDst(c, 0);
+  return c;
+}
+
+// c after that many normalizations, which are over src and over dst by turns.
+Mixing Sinkhorn(Mixing c, double eps, int64_t normalizations) {
+  for (auto& row : c) {
+    for (double& value : row) value += eps;
+  }
+  for (int64_t i = 0; i < normalizations; ++i) {
+    (i % 2 == 0 ? NormalizeOverSrc : NormalizeOverDst)(c, eps);
+  }
+  return c;
+}
+
+template <class Visit>
+void ForEachEntry(Visit visit) {
+  for (int src = 0; src < kStreams; ++src) {
+    for (int dst = 0; dst < kStreams; ++dst) visit(src, dst);
+  }
+}
+
 void HcComb(kw::Call call) {
-  const Array mixes = call.input(0), scale = call.input(1), base = call.input(2), y = call.output();
+  const Array y = call.output();
+  const int64_t normalizations = 2 * call.attr(1).integer() - 1;
+  for (int64_t t = 0; t < y.dim(0); ++t) {
+    const Mixing c = Sinkhorn(SoftmaxOfMixes(call, t), call.attr(0).real(), normalizations);
+    ForEachEntry([&](int src, int dst) { y(t, src, dst) = c[src][dst]; });
+  }
+}
+
+// From the gradient of log(c) to that of the logarithms before the normalization that gave c.
+void Unnormalize(Mixing& gradient, const Mixing& c, bool over_src) {
+  std::array<double, kStreams> sums{};
+  ForEachEntry([&](int src, int dst) { sums[over_src ? dst : src] += gradient[src][dst]; });
+  ForEachEntry(
+      [&](int src, int dst) { gradient[src][dst] -= c[src][dst] * sums[over_src ? dst : src]; });
+}
+
+void HcCombBackward(kw::Call call) {
+  const Array dc = call.input(3), dlogits = call.output();
   const double eps = call.attr(0).real();
-  for (int64_t t = 0; t < mixes.dim(0); ++t) {
-    Mixing c;
-    for (int mix = kFirstMix; auto& row : c) {
-      for (double& value : row) {
-        value = mixes(t, mix) * scale(2) + base(mix);
-        ++mix;
-      }
-      const double largest = std::ranges::max(row);
-      for (double& value : row) value = std::exp(value - largest);
+  const int64_t normalizations = 2 * call.attr(1).integer() - 1;
+  for (int64_t t = 0; t < dc.dim(0); ++t) {
+    const Mixing p = SoftmaxOfMixes(call, t);
+    Mixing gradient = Sinkhorn(p, eps, normalizations);
+    ForEachEntry([&](int src, int dst) { gradient[src][dst] *= dc(t, src * kStreams + dst); });
+    for (int64_t i = normalizations; i > 0; --i) {
+      Unnormalize(gradient, Sinkhorn(p, eps, i), i % 2 == 1);
     }
-    NormalizeOverDst(c, 0);
-    for (auto& row : c) {
-      for (double& value : row) value += eps;
-    }
-    NormalizeOverSrc(c, eps);
-    for (int64_t round = 1; round < call.attr(1).integer(); ++round) {
-      NormalizeOverDst(c, eps);
-      NormalizeOverSrc(c, eps);
-    }
-    for (int src = 0; src < kStreams; ++src) {
-      for (int dst = 0; dst < kStreams; ++dst) y(t, src, dst) = c[src][dst];
-    }
+    ForEachEntry([&](int src, int dst) {
+      if (eps > 0) gradient[src][dst] *= p[src][dst] / (p[src][dst] + eps);
+    });
+    Unnormalize(gradient, p, false);
+    ForEachEntry([&](int src, int dst) { dlogits(t, src * kStreams + dst) = gradient[src][dst]; });
   }
 }
 
@@ -80,8 +121,8 @@ void HcPost(kw::Call call) {
   });
 }
 
-KEYWAY_KERNELS(kw::Kernel<HcComb>("hc_comb"), kw::Kernel<HcPre>("hc_pre"),
-               kw::Kernel<HcPost>("hc_post"));
+KEYWAY_KERNELS(kw::Kernel<HcComb>("hc_comb"), kw::Kernel<HcCombBackward>("hc_comb_backward"),
+               kw::Kernel<HcPre>("hc_pre"), kw::Kernel<HcPost>("hc_post"));
 
 }  // namespace
 }  // namespace keyway::reference

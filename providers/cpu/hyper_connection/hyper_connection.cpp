@@ -31,41 +31,110 @@ HWY_INLINE void Normalize(Mixing& c, Vec<float> eps) {
   }
 }
 
-void Sinkhorn(Mixing& c, Vec<float> eps, int64_t rounds) {
-  for (Vec<float>* row = c; row < c + kEntries; row += kStreams) {
-    const Vec<float> largest = hn::Max(hn::Max(row[0], row[1]), hn::Max(row[2], row[3]));
-    for (int dst = 0; dst < kStreams; ++dst) row[dst] = Exp(row[dst] - largest);
-  }
-  Normalize<kOverDst>(c, Splat(0.0F));
+constexpr int64_t kTokens = kLanes<float>;
+
+// The entries of `count` tokens from `t` on, which begin at `first` in each row of the tensor.
+void LoadTokens(kw::Tensor rows, int64_t t, int64_t first, int64_t count, Mixing& c) {
+  float by_entry[kEntries * kTokens] = {};
+  WidenMatrix(kEntries, count, MatrixOf(rows, t, first).Transposed(), by_entry, kTokens);
+  for (int i = 0; i < kEntries; ++i) c[i] = Load(by_entry + i * kTokens);
+}
+
+void StoreEntries(const Mixing& c, float* by_entry) {
+  for (int i = 0; i < kEntries; ++i) Store(c[i], by_entry + i * kTokens);
+}
+
+// Calls visit(c, t, count, worker) with the softmax of each vector of tokens, and writes what it
+// leaves in c to the output.
+template <class Visit>
+void MapSoftmaxOfMixes(kw::Call call, Visit visit) {
+  const kw::Tensor mixes = call.input(0), y = call.output();
+  float scale, base[kEntries];
+  Widen(mixes.dtype(), call.input(1).at(2), &scale, 1);
+  Widen(mixes.dtype(), call.input(2).at(kFirstMix), base, kEntries);
+  const int64_t grain = kTokens * Grain(200 + 50.0 * call.attr(1).integer());
+  call.ForRanges(y.dim(0), grain, [&](int64_t begin, int64_t end, int worker) {
+    for (int64_t t = begin; t < end; t += kTokens) {
+      const int64_t count = std::min(kTokens, end - t);
+      Mixing c;
+      LoadTokens(mixes, t, kFirstMix, count, c);
+      for (int i = 0; i < kEntries; ++i) c[i] = hn::MulAdd(c[i], Splat(scale), Splat(base[i]));
+      for (Vec<float>* row = c; row < c + kEntries; row += kStreams) {
+        const Vec<float> largest = hn::Max(hn::Max(row[0], row[1]), hn::Max(row[2], row[3]));
+        for (int dst = 0; dst < kStreams; ++dst) row[dst] = Exp(row[dst] - largest);
+      }
+      Normalize<kOverDst>(c, Splat(0.0F));
+      visit(c, t, count, worker);
+      float by_entry[kEntries * kTokens], by_token[kTokens * kEntries];
+      StoreEntries(c, by_entry);
+      WidenMatrix(count, kEntries, RowMajor(by_entry, kTokens).Transposed(), by_token, kEntries);
+      Narrow(by_token, y.dtype(), y.at(t), count * kEntries);
+    }
+  });
+}
+
+// Calls passed() at the start, and after each normalization.
+template <class Passed>
+HWY_INLINE void Sinkhorn(kw::Call call, Mixing& c, Passed passed) {
+  const Vec<float> eps = Splat<float>(call.attr(0).real());
+  const int64_t rounds = call.attr(1).integer();
+  passed();
   for (Vec<float>& entry : c) entry += eps;
   for (int64_t round = 0; round < rounds; ++round) {
-    if (round > 0) Normalize<kOverDst>(c, eps);
+    if (round > 0) {
+      Normalize<kOverDst>(c, eps);
+      passed();
+    }
     Normalize<kOverSrc>(c, eps);
+    passed();
   }
 }
 
 void HcComb(kw::Call call) {
-  constexpr int64_t kTokens = kLanes<float>;
-  const kw::Tensor mixes = call.input(0), y = call.output();
-  const int64_t rounds = call.attr(1).integer();
-  float scale, base[kEntries];
-  Widen(mixes.dtype(), call.input(1).at(2), &scale, 1);
-  Widen(mixes.dtype(), call.input(2).at(kFirstMix), base, kEntries);
-  const int64_t grain = kTokens * Grain(200 + 50.0 * rounds);
-  call.ForRanges(y.dim(0), grain, [&](int64_t begin, int64_t end, int /*worker*/) {
-    for (int64_t t = begin; t < end; t += kTokens) {
-      const int64_t count = std::min(kTokens, end - t);
-      float by_entry[kEntries * kTokens] = {}, by_token[kTokens * kEntries];
-      WidenMatrix(kEntries, count, MatrixOf(mixes, t, kFirstMix).Transposed(), by_entry, kTokens);
-      Mixing c;
-      for (int i = 0; i < kEntries; ++i) {
-        c[i] = hn::MulAdd(Load(by_entry + i * kTokens), Splat(scale), Splat(base[i]));
-      }
-      Sinkhorn(c, Splat<float>(call.attr(0).real()), rounds);
-      for (int i = 0; i < kEntries; ++i) Store(c[i], by_entry + i * kTokens);
-      WidenMatrix(count, kEntries, RowMajor(by_entry, kTokens).Transposed(), by_token, kEntries);
-      Narrow(by_token, y.dtype(), y.at(t), count * kEntries);
+  MapSoftmaxOfMixes(call, [&](Mixing& c, int64_t, int64_t, int) { Sinkhorn(call, c, [] {}); });
+}
+
+// For each worker, the softmax and the result of every normalization.
+struct SinkhornStates {
+  static constexpr int64_t kSize = kEntries * kTokens;
+
+  SinkhornStates(kw::Call call, kw::Workspace& workspace)
+      : states(workspace.TakePerWorker<float>(2 * call.attr(1).integer() * kSize)) {}
+
+  kw::PerWorker<float> states;
+};
+
+// From the gradient of log(c) to that of the logarithms before the normalization that gave c.
+template <int kStep>
+void Unnormalize(Mixing& gradient, const float* c) {
+  for (int line = 0; line < kStreams; ++line) {
+    const int first = line * (kOverSrc + kOverDst - kStep);
+    Vec<float>* const g = gradient + first;
+    const Vec<float> sum = (g[0] + g[kStep]) + (g[2 * kStep] + g[3 * kStep]);
+    for (int i = 0; i < kStreams; ++i)
+      g[i * kStep] -= Load(c + (first + i * kStep) * kTokens) * sum;
+  }
+}
+
+void HcCombBackward(kw::Call call, const SinkhornStates& kept) {
+  constexpr int64_t kSize = SinkhornStates::kSize;
+  const kw::Tensor dc = call.input(3);
+  const auto eps = static_cast<float>(call.attr(0).real());
+  MapSoftmaxOfMixes(call, [&](Mixing& c, int64_t t, int64_t count, int worker) {
+    float* const states = kept.states[worker];
+    int64_t state = 0;
+    Sinkhorn(call, c, [&] { StoreEntries(c, states + kSize * state++); });
+    Mixing weights;
+    LoadTokens(dc, t, 0, count, weights);
+    for (int i = 0; i < kEntries; ++i) c[i] *= weights[i];
+    while (--state > 0) {
+      (state % 2 == 1 ? Unnormalize<kOverSrc> : Unnormalize<kOverDst>)(c, states + kSize * state);
     }
+    for (int i = 0; i < kEntries && eps > 0; ++i) {
+      const Vec<float> p = Load(states + i * kTokens);
+      c[i] *= p / (p + Splat(eps));
+    }
+    Unnormalize<kOverDst>(c, states);
   });
 }
 
@@ -148,8 +217,8 @@ void HcPost(kw::Call call, const Streams& streams) {
   });
 }
 
-KEYWAY_KERNELS(kw::Kernel<HcComb>("hc_comb"), kw::Kernel<HcPre>("hc_pre"),
-               kw::Kernel<HcPost>("hc_post"));
+KEYWAY_KERNELS(kw::Kernel<HcComb>("hc_comb"), kw::Kernel<HcCombBackward>("hc_comb_backward"),
+               kw::Kernel<HcPre>("hc_pre"), kw::Kernel<HcPost>("hc_post"));
 
 }  // namespace
 }  // namespace keyway::cpu
