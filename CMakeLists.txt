@@ -18,6 +18,7 @@ add_subdirectory(proto)
 add_subdirectory(providers)
 add_subdirectory(host)
 include(cmake/Package.cmake)
+add_subdirectory(examples/llm)
 
 if(KEYWAY_TESTS)
   enable_testing()
