@@ -18,7 +18,8 @@ HEAD = """\
 
 [Contracts](contracts.md) explains the notation of dtypes, shapes and rules, and
 [semantics](semantics.md) gives the rules that hold for every op. Tolerances are in epsilons, for
-the exact, standard and fast tiers. `keyway ops OP` shows the same facts in a terminal.
+the exact, standard and fast tiers. [Recipes](recipes.md) explains recipes and gradient rules.
+`keyway ops OP` shows the same facts in a terminal.
 """
 
 Json = dict[str, Any]
@@ -70,7 +71,10 @@ def section(op: Json) -> Iterator[str]:
         if op[key]:
             yield f"- {title}: " + "; ".join(map(code, op[key]))
     bounds = dict.fromkeys(tolerance(output["tolerance"]) for output in op["outputs"])
-    yield from ("- Tolerance: " + "; ".join(bounds), f"- Compare: {code(op['reference_api'])}", "")
+    yield from ("- Tolerance: " + "; ".join(bounds), f"- Compare: {code(op['reference_api'])}")
+    for title, key in (("Recipe", "recipes"), ("Gradient", "gradients")):
+        yield from (f"- {title}: " + "; ".join(map(code, lines)) for lines in op[key])
+    yield ""
 
 
 def render(build_dir: Path) -> str:

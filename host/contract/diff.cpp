@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "contract/lower_recipe.h"
 #include "core/text.h"
 
 namespace keyway::host {
@@ -259,6 +260,20 @@ std::map<std::string, std::string> KeysOf(const Op& op, const DTypes& dtypes) {
   return keys;
 }
 
+std::string Describe(const Op& op, const Recipes& recipes) {
+  return Join(
+      Collect(recipes, [&](const Recipe& recipe) { return Join(LinesOf(recipe, op), "; "); }),
+      " | ");
+}
+
+// Callers may rely on one that exists. A changed recipe is a changed meaning, for all that is
+// known.
+void CompareRecipes(Differences& found, std::string what, std::string before, std::string after,
+                    Change::Kind if_changed) {
+  const Change::Kind kind = before.empty() ? kStrengthened : after.empty() ? kWeakened : if_changed;
+  found.Note(kind, std::move(what), std::move(before), std::move(after));
+}
+
 Differences CompareOps(const Op& before, const DTypes& old_dtypes, const Op& after,
                        const DTypes& new_dtypes) {
   Differences found;
@@ -280,6 +295,13 @@ Differences CompareOps(const Op& before, const DTypes& old_dtypes, const Op& aft
   const Texts old_lets = Collect(before.lets, TextOf), new_lets = Collect(after.lets, TextOf);
   if (!Includes(new_lets, old_lets))
     found.Note(kWeakened, "let", Join(old_lets, "; "), Join(new_lets, "; "));
+  const std::string was = Describe(before, before.recipes), is = Describe(after, after.recipes);
+  // More recipes after the old ones change no result.
+  const bool extended = Squeezed(is).starts_with(Squeezed(was) + "|");
+  CompareRecipes(found, "recipe", was, is, extended ? kStrengthened : kWeakened);
+  CompareRecipes(found, "gradient", Describe(before, before.gradients),
+                 Describe(after, after.gradients), kChanged);
+  found.Promise("commutative", before.commutative, after.commutative);
 
   const auto new_keys = KeysOf(after, new_dtypes);
   for (const auto& [identity, text] : KeysOf(before, old_dtypes)) {

@@ -201,6 +201,15 @@ bool IsSpelling(const Recipe& recipe, const Op& op) {
          std::ranges::count(recipe.steps, op.name, &Step::callee) > 0;
 }
 
+std::vector<std::string> LinesOf(const Recipe& recipe, const Op& op) {
+  std::vector<std::string> lines = Collect(recipe.steps, &Step::text);
+  if (recipe.when) lines.insert(lines.begin(), "when " + recipe.when.text());
+  for (size_t i = 0; i < recipe.gives.size(); ++i) {
+    if (recipe.gives[i] == Recipe::Gives::kZero) lines.push_back("zero " + op.inputs[i].name);
+  }
+  return lines;
+}
+
 void LowerRecipes(const v1::Op& source, const std::shared_ptr<const std::vector<Symbol>>& deferred,
                   const Reporter& report, Op& op) {
   const auto lower = [&](Direction direction) -> Recipes {

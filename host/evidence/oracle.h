@@ -1,4 +1,4 @@
-// The right answer to a call, from the reference.
+// The right answer to a call, from the reference: its own kernel, or else the op's recipe in f64.
 #pragma once
 
 #include "evidence/inputs.h"

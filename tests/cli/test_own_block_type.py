@@ -28,10 +28,11 @@ def log4(build_project, source_dir):
 def changed(keyway, shell, source_dir):
     """Builds the example with one piece of its text replaced, into the folder `packs`."""
 
-    def build(old, new):
+    def build(old, new, more_contracts=""):
         names = ["log4.c", "contracts.textproto"]
         texts = [(source_dir / "examples" / "log4" / name).read_text() for name in names]
         assert sum(text.count(old) for text in texts) == 1
+        texts[1] += more_contracts
         for name, text in zip(names, texts, strict=True):
             Path(name).write_text(text.replace(old, new))
         Path("packs").mkdir()
@@ -70,6 +71,35 @@ def test_a_faulty_definition_is_refused(keyway, changed, old, new, fault):
     changed(old, new)
     assert fault in keyway.error("--plugin-dir", "packs", *DECODE)
     assert not Path("y.npy").exists()
+
+
+QMATMUL = """
+static kw_status qmatmul(const kw_call* call) {
+  const kw_tensor *x = call->inputs[0], *w = call->inputs[1], *y = call->outputs[0];
+  for (int64_t i = 0, n = w->dims[0], k = w->dims[1]; i < kw_numel(y); ++i) {
+    double total = 0;
+    for (int64_t j = 0; j < k; ++j) {
+      const block* b = (const block*)w->data + (i % n * k + j) / LENGTH;
+      float scale;
+      memcpy(&scale, b->scale, sizeof scale);
+      const float weight = scale * value_of(b->codes[j % LENGTH / 2] >> NIBBLE * 4);
+      total += (double)((const float*)x->data)[i / n * k + j] * weight;
+    }
+    ((float*)y->data)[i] = total;
+  }
+  return KW_OK;
+}
+static const kw_kernel product = {sizeof product, .entry_point = "qmatmul_f32", .run = qmatmul};
+KW_PROVIDER(&dequantize, &product)
+"""
+
+
+@pytest.mark.parametrize(("nibble", "state"), [("j % 2", "verified"), ("(1 - j % 2)", "failed")])
+def test_a_kernel_that_reads_the_type_is_judged_by_its_values(keyway, changed, nibble, state):
+    claim = 'kernel { op: "qmatmul"  dtypes: "x: f32, w: log4"  precision { epsilons: 4 } }'
+    changed("KW_PROVIDER(&dequantize)", QMATMUL.replace("NIBBLE", nibble), claim)
+    (row,) = keyway.json("verify", "packs/log4.so", "--op", "qmatmul", status=None)
+    assert row["state"] == state, row["reason"]
 
 
 def test_a_pack_cannot_redefine_a_bundled_type(keyway, changed):

@@ -5,6 +5,7 @@
 
 #include "cli/globals.h"
 #include "cli/output.h"
+#include "contract/lower_recipe.h"
 #include "core/text.h"
 #include "dispatch/reports.h"
 
@@ -102,6 +103,12 @@ std::string Describe(const host::Tolerance& tolerance) {
       tolerance.growth ? ", times " + tolerance.growth.text() : "");
 }
 
+void PrintRecipes(std::string_view title, const host::Recipes& recipes, const Op& op) {
+  for (const host::Recipe& recipe : recipes)
+    PrintSection(title, LinesOf(recipe, op),
+                 [](const std::string& line) { return Table::Row{line}; });
+}
+
 void PrintPage(const Op& op, const host::Registry& registry) {
   Print("{}", op.name);
   Table doc({}, "  ");
@@ -116,6 +123,8 @@ void PrintPage(const Op& op, const host::Registry& registry) {
   }
   PrintSection("Where", lets);
   PrintSection("Rules", op.rules, [](const host::Expr& rule) { return Table::Row{rule.text()}; });
+  PrintRecipes("Recipe", op.recipes, op);
+  PrintRecipes("Gradient", op.gradients, op);
   PrintSection("Tolerance", op.outputs, [](const host::Output& output) {
     return Table::Row{output.name, Describe(output.tolerance)};
   });
