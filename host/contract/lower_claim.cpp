@@ -13,7 +13,6 @@ namespace keyway::host {
 namespace {
 
 // Above the bundled providers, so that a pack which is dropped in takes first rank.
-constexpr int kDefaultPriority = 100;
 
 bool HasUnknownFields(const v1::Kernel& source) {
   const auto unknown = [](const auto& message) { return !message.unknown_fields().empty(); };

@@ -10,6 +10,9 @@ class Kernel_Known;
 
 namespace keyway::host {
 
+// The bundled providers are all below it.
+inline constexpr int kDefaultPriority = 100;
+
 // What a kernel that is built today knows of the op.
 v1::Kernel_Known WholeOp(const Op& op);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "contract/lower_claim.h"
 #include "core/text.h"
 #include "evidence/cases.h"
 #include "evidence/offloading.h"
@@ -12,23 +13,21 @@ namespace {
 
 using Timings = std::pair<Timing, Timing>;
 
-bool Loses(const std::optional<Timings>& timings) {
-  return timings &&
-         timings->first.seconds >
-             timings->second.seconds * (timings->first.tuned ? kTunedMargin : kGateMargin);
-}
-
 // "took 12.1 us, and cpu:relu 3.05 us, on f32[4096]"
 std::string Compared(const Timing& own, const Kernel& other, const Timing& others) {
   return fmt::format("took {}, and {} {}, on {}", Format(own), other.Name(), Format(others),
                      own.call);
 }
 
-// The reference is the definition, so it meets every demand.
+bool IsBundled(const Kernel& kernel) {
+  return kernel.claim->priority < kDefaultPriority && kernel.claim->op->provider.empty();
+}
+
+// The reference is the definition, so it meets every demand. A recipe passes them on to its steps.
 std::string WhyPolicyExcludes(const Kernel& kernel, const Policy& policy) {
   const Claim& claim = *kernel.claim;
   const Tier wanted = policy.precision.value_or(Tier::kStandard);
-  if (kernel.provider->is_reference()) return {};
+  if (kernel.provider->is_built_in()) return {};
   if (claim.tier() > wanted)
     return fmt::format("its precision is {}, and the policy asks for {}", Name(claim.tier()),
                        Name(wanted));
@@ -62,6 +61,7 @@ Status Choice::Make(const std::function<Status(const Kernel&)>& prepare) {
 Status Choice::Order() {
   for (const Kernel* kernel : AlternativesAndOffloads(call_.key(), registry_))
     candidates_.push_back({kernel});
+  if (const Kernel* recipe = registry_.recipes().For(call_)) candidates_.push_back({recipe});
   losses_.resize(candidates_.size());
   required_ =
       KW_TRY(Selection::Parse(policy_.require, *call_.op, registry_.catalogue()).In("require"));
@@ -80,8 +80,18 @@ Status Choice::Order() {
   return required_.CheckLoaded(registry_).In(fmt::format("{} is required", required_.text()));
 }
 
+// A provider that is required of all ops, and has no kernel for this one, may still run its steps.
+// Where the reference could serve, the caller is told instead.
+bool Choice::MeetsRequirement(const Kernel& kernel) const {
+  const auto precludes = [&](const Candidate& other) {
+    return required_.Names(*other.kernel) || other.kernel->provider->is_reference();
+  };
+  return required_.Names(kernel) || (kernel.provider->is_recipe() && required_.for_all_ops() &&
+                                     std::ranges::none_of(candidates_, precludes));
+}
+
 std::string Choice::WhyUnfit(const Kernel& kernel) const {
-  if (!required_.empty() && !required_.Names(kernel))
+  if (!required_.empty() && !MeetsRequirement(kernel))
     return fmt::format("{} is required", required_.text());
   if (pins_ != nullptr && std::ranges::count(*pins_, &kernel) == 0)
     return "the lockfile does not pin it";
@@ -116,6 +126,8 @@ bool Choice::Trusted(Candidate& candidate) {
 // Meeting only the next would let two slow packs shield each other.
 Candidate* Choice::Best() {
   Candidate* leader = nullptr;
+  // The gate times the recipe only if it has no bundled kernel to measure a pack's against.
+  bool met_bundled = false;
   for (Candidate& rival : candidates_) {
     std::string& loss = losses_[&rival - candidates_.data()];
     loss.clear();
@@ -131,19 +143,26 @@ Candidate* Choice::Best() {
       loss = fmt::format("{} is preferred", first.Name());
     } else if (second.provider->is_reference()) {
       loss = "the reference comes last";
+    } else if (first.provider->is_reference()) {
+      loss = "the reference comes before a recipe";
     }
     if (!loss.empty() || !Trusted(rival)) continue;
-    if (leader->state == State::kVerified && rival.state == State::kVerified)
+    const bool recipe = second.provider->is_recipe();
+    met_bundled |= !recipe && (IsBundled(first) || IsBundled(second));
+    if (leader->state == State::kVerified && rival.state == State::kVerified &&
+        !(recipe && (met_bundled || IsBundled(first))))
       evidence_.Race(first, second, call_);
 
     const std::optional<Timings> timings = evidence_.Compare(first, second, call_);
+    recipe_timed_ |= recipe && timings;
     if (Loses(timings)) {
       losses_[leader - candidates_.data()] =
           "it is slower: it " + Compared(timings->first, second, timings->second);
       leader = &rival;
       continue;
     }
-    loss = first.claim->priority > second.claim->priority
+    loss = recipe ? "a kernel comes first unless it is slower"
+           : first.claim->priority > second.claim->priority
                ? fmt::format("its priority, {}, is below {}'s {}", second.claim->priority,
                              first.Name(), first.claim->priority)
                : fmt::format("{} has the same priority, and comes first by name", first.Name());
@@ -157,7 +176,7 @@ Error Choice::NothingServes() const {
   std::vector<std::string> reasons;
   for (const Candidate& candidate : candidates_) {
     const Kernel& kernel = *candidate.kernel;
-    if ((!required_.empty() && !required_.Names(kernel)) ||
+    if ((!required_.empty() && !MeetsRequirement(kernel)) ||
         (required_.empty() && pins_ != nullptr && std::ranges::count(*pins_, &kernel) == 0))
       continue;
     reasons.push_back(candidate.reason.starts_with(kernel.Name())
@@ -191,6 +210,15 @@ std::vector<Candidate> Choice::candidates() const {
                        : preferred_.Names(*candidate.kernel)
                            ? "it is preferred"
                            : "it ranks first of the kernels that fit";
+  }
+  // Behind the reference it could never serve, and is only worth a line if it was timed.
+  const auto is_reference = [](const Candidate& one) {
+    return one.kernel->provider->is_reference();
+  };
+  if (!recipe_timed_ && std::ranges::any_of(explained, is_reference)) {
+    std::erase_if(explained, [](const Candidate& one) {
+      return one.kernel->provider->is_recipe() && !one.chosen;
+    });
   }
   std::stable_partition(explained.begin(), explained.end(), std::mem_fn(&Candidate::chosen));
   return explained;

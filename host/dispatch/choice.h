@@ -34,6 +34,7 @@ class Choice {
 
  private:
   Status Order();
+  bool MeetsRequirement(const Kernel& kernel) const;
   std::string WhyUnfit(const Kernel& kernel) const;
   std::string WhyKeptOnHost(const Kernel& kernel) const;
   // Passes it through the gate, and gives it a reason if it may not run.
@@ -50,6 +51,7 @@ class Choice {
   // Those that cannot serve have a reason. `losses_` is for those that only lost the latest round.
   std::vector<Candidate> candidates_;
   std::vector<std::string> losses_;
+  bool recipe_timed_ = false;
 };
 
 // One of the op's own calls, moved to this key, on which to compare its kernels.

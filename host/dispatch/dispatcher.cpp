@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "dispatch/journal.h"
 #include "dispatch/lockfile.h"
+#include "dispatch/recipe_routine.h"
 
 namespace keyway::host {
 
@@ -97,6 +98,10 @@ Dispatcher::Explanation Dispatcher::Choose(const Call& call, const Policy& polic
     if (IsOffload(kernel, call)) {
       if (!may_offload) return Fail(KW_DECLINED, "its device has refused a tensor");
       context.make_fallback = [this, call, policy] { return Choose(call, policy, false).plan; };
+    }
+    if (kernel.provider->is_recipe()) {
+      const auto planner = [this, policy](const Call& step) { return MakePlan(step, policy); };
+      context.routine = KW_TRY(RecipeRoutine::Make(call, registry().catalogue(), planner));
     }
     plan = KW_TRY(Plan::Make(kernel, call, context));
     return {};

@@ -12,11 +12,20 @@ bool Contested(std::span<const Kernel* const> kernels) {
              kernels, [](const Kernel* kernel) { return !kernel->provider->is_reference(); }) > 1;
 }
 
+// A pack's op has its recipe in the place of the reference, and that may be the faster.
+bool HasRivals(const Dispatcher& host, const Key& key) {
+  const std::vector<const Kernel*> ranked = host.Ranked(key);
+  return Contested(ranked) ||
+         (!ranked.empty() && !key.op->provider.empty() && !key.op->recipes.empty());
+}
+
 // The ranking, as far as the first kernel that takes every call.
 std::vector<const Kernel*> PinsAt(const Dispatcher& host, const Key& key) {
-  const bool contested = Contested(host.Ranked(key));
+  const bool contested = HasRivals(host, key);
   if (const auto call = contested ? TypicalCall(key, host.registry().dtypes()) : std::nullopt) {
-    host.Explain(*call);  // Choosing for it has the gate time the rivals.
+    // Choosing for it has the gate time the rivals.
+    const Result<std::unique_ptr<Plan>> plan = host.Explain(*call).plan;
+    if (plan && (*plan)->kernel().provider->is_recipe()) return {&(*plan)->kernel()};
   }
   const bool lenient = host.policy().allow_unverified.value_or(false);
   std::vector<const Kernel*> pins;
@@ -24,8 +33,10 @@ std::vector<const Kernel*> PinsAt(const Dispatcher& host, const Key& key) {
     const State state = contested ? host.evidence().Prove(*kernel).state : State::kVerified;
     if (state == State::kFailed || (state == State::kUnverified && !lenient)) continue;
     pins.push_back(kernel);
-    if (!kernel->claim->when) break;
+    if (!kernel->claim->when) return pins;
   }
+  const Kernel* const recipe = host.registry().recipes().At(key);
+  if (recipe != nullptr && !pins.empty()) pins.push_back(recipe);
   return pins;
 }
 
@@ -37,7 +48,7 @@ Result<Lockfile> Lock(const Dispatcher& host, std::span<const Op* const> ops,
   for (const Op* op : ops) {
     for (const Workload& workload : op->workloads) {
       const Result<Call> call = ParseCall(*op, workload.call, dtypes);
-      if (call && Contested(host.Ranked(call->key()))) calls.push_back(*call);
+      if (call && HasRivals(host, call->key())) calls.push_back(*call);
     }
   }
   size_t done = 0;

@@ -43,7 +43,9 @@ Result<const Provider*> FindPinned(const v1::Lockfile::Provider& pinned, const R
 
 Result<const Kernel*> FindPinned(const v1::Lockfile::Pin& pin, const Provider& provider,
                                  const Key& key, const Registry& registry) {
-  for (const Kernel* kernel : AlternativesAndOffloads(key, registry)) {
+  std::vector<const Kernel*> kernels = AlternativesAndOffloads(key, registry);
+  if (const Kernel* recipe = registry.recipes().At(key)) kernels.push_back(recipe);
+  for (const Kernel* kernel : kernels) {
     if (kernel->provider != &provider || kernel->entry_point() != pin.entry_point()) continue;
     // The reference is the definition, which no release changes.
     if (kernel->claim->revision == pin.contract_hash() || provider.is_reference()) return kernel;

@@ -82,7 +82,7 @@ Result<std::unique_ptr<Plan>> Plan::Make(const Kernel& kernel, const Call& call,
   return plan;
 }
 
-bool Plan::native() const { return kernel().provider->pack.name != "reference"; }
+bool Plan::native() const { return !kernel().provider->is_built_in(); }
 
 void Plan::PlanOperands(const Claim& claim) {
   const auto add = [&](const kw_tensor& tensor, const Claim::Operand& operand) -> Slot& {
@@ -136,7 +136,9 @@ Status Plan::Prepare(const Kernel& kernel) {
       KW_TRY(KW_TRY(MakeCopier(kernel, slot.planned, tensor)).Run(slot.planned, tensor, nullptr));
     }
   }
-  launch_ = KW_TRY(Launch::Prepare(kernel, seen, context_.services, &context_.constants));
+  launch_ = KW_TRY(context_.routine
+                       ? Launch::Around(*context_.routine, kernel, seen, context_.services)
+                       : Launch::Prepare(kernel, seen, context_.services, &context_.constants));
 
   workspace_size_ = launch_->workspace_size();
   for (size_t i = 0; i < slots_.size(); ++i) {

@@ -32,6 +32,8 @@ class Plan {
     Copier::Trust trust;
     // For a kernel that is on another device than the call's tensors.
     Offloaded::MakeFallback make_fallback;
+    // For a recipe.
+    std::shared_ptr<const Routine> routine;
   };
 
   static Result<std::unique_ptr<Plan>> Make(const Kernel& kernel, const Call& call,
@@ -49,6 +51,10 @@ class Plan {
   int threads() const { return context_.services.threads(); }
   // A line for each copy: "copies b to the contiguous layout (1048576 bytes)".
   std::vector<std::string> Copies() const;
+  // For a recipe, a line for each step: "add f32[8] f32[8] on cpu:add".
+  std::vector<std::string> Steps() const {
+    return context_.routine ? context_.routine->Describe() : std::vector<std::string>();
+  }
   // Whether the plan holds its own packed copy of an input, and so no longer reads the original.
   bool Packed(size_t input) const { return launch_ && launch_->packed(input) != nullptr; }
   // Whether the first output may be that very input, with no copy.

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "contract/call_text.h"
+#include "contract/lower_recipe.h"
 #include "core/text.h"
 #include "keyway/contracts.pb.h"
 
@@ -92,6 +93,9 @@ Json Describe(const Op& op) {
          Array(op.attributes, [](const Attribute& attribute) { return Describe(attribute); }));
   object("combinations", Texts(op.source->combination()))("lets", Texts(op.source->let()));
   object("rules", Array(op.rules, Text))("tolerance", Describe(op.tolerance));
+  const auto lines = [&](const Recipe& recipe) { return LinesOf(recipe, op); };
+  object("recipes", Array(op.recipes, lines))("gradients", Array(op.gradients, lines));
+  object("commutative", op.commutative);
   object("workloads", Array(op.workloads, [](const Workload& workload) {
            return Object()("name", workload.name)("call", workload.call).Take();
          }));
@@ -163,6 +167,7 @@ Json ExplainReport(const Dispatcher::Explanation& explanation) {
     object("chosen", candidate.chosen)("reason", candidate.reason)("state", Name(candidate.state));
     if (!candidate.chosen) return object.Take();
     const Plan& plan = **explanation.plan;
+    if (candidate.kernel->provider->is_recipe()) object("steps", plan.Steps());
     return object("workspace", plan.workspace_size())("threads", plan.threads())("copies",
                                                                                  plan.Copies())
         .Take();

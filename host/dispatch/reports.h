@@ -19,14 +19,16 @@ Json DevicesReport(const Registry& registry);
 
 // name family status kernel_class provider doc reference_api, inputs and outputs (name dtype shape
 // doc optional variadic updates), attributes (name type default optional choices doc),
-// combinations, rules, tolerance, workloads. For every op if `op` is empty.
+// combinations, rules, tolerance, recipes and gradients (the lines of each), commutative,
+// workloads. For every op if `op` is empty.
 Result<Json> OpsReport(const Catalogue& catalogue, std::string_view op);
 
 // op dtypes device provider entry_point rank state reason priority revision when. By key, in rank
 // order, from 1; a kernel that cannot be chosen has a null rank. For every op if `op` is empty.
 Result<Json> KernelsReport(const Dispatcher& host, std::string_view op);
 
-// provider entry_point chosen reason state; the chosen one also has workspace, threads and copies.
+// provider entry_point chosen reason state; the chosen one also has workspace, threads and copies,
+// and steps if it is a recipe.
 Json ExplainReport(const Dispatcher::Explanation& explanation);
 
 // name block_length block_bytes code

@@ -10,6 +10,7 @@ Result<Selection> Selection::Parse(const std::optional<std::string>& list, const
                                    const Catalogue& catalogue) {
   Selection general, specific;
   if (!list) return general;
+  general.for_all_ops_ = true;
   for (const std::string_view entry : Split(*list, ",")) {
     const size_t equals = entry.find('=');
     if (equals == std::string_view::npos) {

@@ -16,6 +16,8 @@ class Selection {
                                  const Catalogue& catalogue);
 
   bool empty() const { return names_.empty(); }
+  // Whether it binds other ops too, and so the steps of a recipe.
+  bool for_all_ops() const { return for_all_ops_; }
   std::string text() const;
   // The position of the first entry that names the kernel, or the number of entries.
   size_t PositionOf(const Kernel& kernel) const;
@@ -25,6 +27,7 @@ class Selection {
 
  private:
   std::vector<std::string> names_;  // "cpu" or "cpu:softmax"
+  bool for_all_ops_ = false;
 };
 
 }  // namespace keyway::host

@@ -5,6 +5,7 @@
 
 #include "contract/call_text.h"
 #include "evidence/examiner.h"
+#include "evidence/recipe_steps.h"
 #include "evidence/resize.h"
 
 namespace keyway::host {
@@ -66,7 +67,13 @@ std::vector<Benchmark> Bench(std::span<const NamedCall> calls, Evidence& evidenc
       const std::string why = WhyOmitted(*kernel, call, slow, evidence);
       why.empty() ? kernels.push_back(kernel) : omit(*kernel, why);
     }
-    const Result<std::vector<Outcome>> outcomes = examiner.Time(kernels, call, seconds);
+    // A pack's own op is measured against its parts.
+    const Kernel* const recipe =
+        call.op->provider.empty() ? nullptr : evidence.registry().recipes().For(call);
+    const auto steps = recipe != nullptr ? KernelsForSteps(call, evidence) : std::nullopt;
+    if (steps) kernels.push_back(recipe);
+    const Result<std::vector<Outcome>> outcomes =
+        examiner.Time(kernels, call, seconds, steps.value_or(std::vector<const Kernel*>()));
     if (evidence.services().cancelled()) break;
     for (size_t i = 0; i < kernels.size(); ++i) {
       if (!outcomes || (*outcomes)[i].kind != Outcome::Kind::kPassed) {

@@ -7,6 +7,7 @@
 
 #include "contract/call_text.h"
 #include "evidence/conformance.h"
+#include "evidence/recipe_steps.h"
 #include "evidence/resize.h"
 #include "evidence/store.h"
 
@@ -81,12 +82,12 @@ const Services& Evidence::services() const { return impl_->services; }
 Store& Evidence::store() { return impl_->store; }
 
 Verdict Evidence::Known(const Kernel& kernel) {
-  if (kernel.provider->is_reference()) return {State::kVerified, {}};
+  if (kernel.provider->is_built_in()) return {State::kVerified, {}};
   return store().Find(kernel).value_or(Verdict{State::kUnverified, "it has not been tested yet"});
 }
 
 Verdict Evidence::Prove(const Kernel& kernel) {
-  if (kernel.provider->is_reference() || store().Find(kernel)) return Known(kernel);
+  if (kernel.provider->is_built_in() || store().Find(kernel)) return Known(kernel);
   const std::lock_guard lock(impl_->gate);
   store().Refresh(kernel);
   if (const std::optional<Verdict> known = store().Find(kernel)) return *known;
@@ -112,16 +113,20 @@ void Evidence::Race(const Kernel& challenger, const Kernel& incumbent, const Cal
     return known && known->distance <= Store::kReach;
   };
   if (settled()) return;
+  // Before the lock is taken, since these pass through the gate.
+  const auto steps = incumbent.provider->is_recipe() ? KernelsForSteps(modest, *this)
+                                                     : std::vector<const Kernel*>();
+  if (!steps) return;
   const std::lock_guard lock(impl_->gate);
   const std::array kernels = {&challenger, &incumbent};
   for (const Kernel* kernel : kernels) store().Refresh(*kernel);
   const std::tuple race(&challenger, &incumbent, FormatCall(modest, registry().dtypes()));
   if (settled() || impl_->void_races.contains(race)) return;
 
-  auto outcomes = impl_->examiner.Time(kernels, modest, kRaceSeconds);
+  auto outcomes = impl_->examiner.Time(kernels, modest, kRaceSeconds, *steps);
   // One descheduled thread can spoil so short a race, and its result is kept. So an upset is rerun.
   if (outcomes && (*outcomes)[0].seconds > kGateMargin * (*outcomes)[1].seconds) {
-    outcomes = impl_->examiner.Time(kernels, modest, 10 * kRaceSeconds);
+    outcomes = impl_->examiner.Time(kernels, modest, 10 * kRaceSeconds, *steps);
   }
   if (outcomes) {
     store().Put(kernels, *outcomes, modest, false);

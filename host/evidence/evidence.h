@@ -36,6 +36,13 @@ struct Timing {
   double kernel_seconds = 0;
 };
 
+// Whether the first of two kernels that were timed together is slower, by more than the margin.
+inline bool Loses(const std::optional<std::pair<Timing, Timing>>& timings) {
+  return timings &&
+         timings->first.seconds >
+             timings->second.seconds * (timings->first.tuned ? kTunedMargin : kGateMargin);
+}
+
 // Safe from many threads, and from many processes on one cache.
 class Evidence {
  public:
@@ -43,7 +50,7 @@ class Evidence {
   Evidence(const Settings& settings, const Registry& registry, const Services& services);
   ~Evidence();
 
-  // What is known already. The reference is verified by definition.
+  // What is known already. The reference and recipes are verified by definition.
   Verdict Known(const Kernel& kernel);
 
   // The same, after the quick cases if the kernel has not met them yet and the helper mode allows.

@@ -53,7 +53,10 @@ Status Examiner::Start() {
   ready_ = false;
   v1::HelperSetup setup;
   for (const auto& provider : registry_.providers()) {
-    if (provider->status == Provider::Status::kLoaded && !provider->is_reference()) {
+    // One that cannot run here may still define an op for which another has a kernel.
+    const bool needed =
+        provider->status == Provider::Status::kLoaded || !provider->pack.ops.empty();
+    if (needed && !provider->is_reference()) {
       setup.add_libraries(provider->path.string());
     }
   }
@@ -131,13 +134,18 @@ Result<std::vector<Outcome>> Examiner::Try(const Kernel& kernel, std::span<const
 }
 
 Result<std::vector<Outcome>> Examiner::Time(std::span<const Kernel* const> kernels,
-                                            const Call& call, double seconds) {
+                                            const Call& call, double seconds,
+                                            std::span<const Kernel* const> steps) {
   if (kernels.empty()) return std::vector<Outcome>();
   KW_TRY(Start());
-  if (in_process()) return TimeKernels(kernels, call, seconds, services_);
+  if (in_process()) return TimeKernels(kernels, call, seconds, services_, steps);
   v1::HelperJob job = JobFor(kernels);
   job.set_timed_call(FormatCall(call, registry_.dtypes()));
   job.set_seconds(seconds);
+  for (const Kernel* step : steps) {
+    job.add_step_ops(step->claim->op->name);
+    job.add_step_kernels(step->Revision());
+  }
   KW_TRY(Submit(job.SerializeAsString()));
   std::vector<Outcome> outcomes;
   while (outcomes.size() < kernels.size()) {

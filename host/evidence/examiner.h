@@ -28,9 +28,10 @@ class Examiner {
   // An outcome for each case, up to the first that fails.
   Result<std::vector<Outcome>> Try(const Kernel& kernel, std::span<const Case> cases);
 
-  // An outcome for each kernel, after about `seconds`. All admit the call.
+  // An outcome for each kernel, after about `seconds`. All admit the call. If one is a recipe,
+  // `steps` are from KernelsForSteps().
   Result<std::vector<Outcome>> Time(std::span<const Kernel* const> kernels, const Call& call,
-                                    double seconds);
+                                    double seconds, std::span<const Kernel* const> steps = {});
 
   // Starts the helper, which gets ready while the caller does something else.
   Status Start();

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 
 #include "contract/call_text.h"
@@ -72,15 +73,8 @@ class Server {
 
   Status Do(const v1::HelperJob& job) {
     const Op& op = *KW_TRY(registry_.catalogue().Find(job.op()));
-    std::vector<const Kernel*> kernels;
-    for (const std::string& revision : job.kernels()) kernels.push_back(KW_TRY(Find(op, revision)));
-    if (job.has_timed_call()) {
-      const Call call = KW_TRY(ParseCall(op, job.timed_call(), registry_.dtypes()));
-      LimitCpuTime(4 * Allowance(call, services_.threads(), kernels) * job.kernels_size() +
-                   2 * job.seconds() * services_.threads());
-      for (const Outcome& outcome : TimeKernels(kernels, call, job.seconds(), services_))
-        Send(host_, outcome);
-    }
+    if (job.has_timed_call()) return Time(op, job);
+    const std::array kernels = {KW_TRY(Find(op, job.kernels(0)))};
     for (const std::string& text : job.cases()) {
       const Case test = KW_TRY(ParseCase(op, text, registry_.dtypes()));
       const bool threaded = test.threads == 0 || kernels[0]->claim->own_threads;
@@ -108,6 +102,25 @@ class Server {
   }
 
  private:
+  Status Time(const Op& op, const v1::HelperJob& job) {
+    const Call call = KW_TRY(ParseCall(op, job.timed_call(), registry_.dtypes()));
+    const Kernel* const recipe = registry_.recipes().At(call.key());
+    std::vector<const Kernel*> kernels, steps;
+    for (const std::string& revision : job.kernels()) {
+      const bool is_recipe = recipe != nullptr && recipe->Revision() == revision;
+      kernels.push_back(is_recipe ? recipe : KW_TRY(Find(op, revision)));
+    }
+    for (int i = 0; i < job.step_ops_size(); ++i) {
+      const Op& callee = *KW_TRY(registry_.catalogue().Find(job.step_ops(i)));
+      steps.push_back(KW_TRY(Find(callee, job.step_kernels(i))));
+    }
+    LimitCpuTime(4 * Allowance(call, services_.threads(), kernels) * job.kernels_size() +
+                 2 * job.seconds() * services_.threads());
+    for (const Outcome& outcome : TimeKernels(kernels, call, job.seconds(), services_, steps))
+      Send(host_, outcome);
+    return {};
+  }
+
   Result<const Kernel*> Find(const Op& op, const std::string& revision) const {
     for (const Kernel* kernel : registry_.KernelsOf(op)) {
       if (kernel->Revision() != revision) continue;

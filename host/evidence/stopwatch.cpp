@@ -4,7 +4,9 @@
 #include <chrono>
 #include <limits>
 
+#include "contract/recipe_program.h"
 #include "evidence/inputs.h"
+#include "evidence/recipe_steps.h"
 #include "evidence/resize.h"
 #include "loader/copier.h"
 #include "loader/offload.h"
@@ -52,10 +54,13 @@ struct Operation {
 // One kernel, ready to run the call again and again.
 class Runner {
  public:
-  Status Prepare(const Kernel& kernel, const Operation& operation, const Services& services) {
+  Status Prepare(const Kernel& kernel, const Operation& operation, const Services& services,
+                 std::span<const Kernel* const> steps) {
     const Claim& claim = *kernel.claim;
     const Call& call = operation.call;
     own_ = operation;
+    if (kernel.provider->is_recipe())
+      return PrepareSteps(kernel.provider->host_devices->registry(), services, steps);
     if (IsOffload(kernel, call)) {
       offload_ = KW_TRY(Offload::Prepare(kernel, call, services));
       return {};
@@ -117,10 +122,27 @@ class Runner {
     Copier copier;
   };
 
+  Status PrepareSteps(const Registry& registry, const Services& services,
+                      std::span<const Kernel* const> kernels) {
+    const RecipeProgram program = KW_TRY(RecipeProgram::Make(own_.call, registry.catalogue()));
+    workspace_ = KW_TRY(own_.device.Allocate(program.scratch_size));
+    steps_ = std::vector<Runner>(program.instructions.size());
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      const Call step = program.instructions[i].Placed(own_.call, workspace_.get());
+      const Kernel* const kernel = KernelForStep(step, kernels, registry);
+      if (kernel == nullptr) return Fail(KW_DECLINED, "its step {} has no kernel", step.op->name);
+      if (HasResult(step))
+        KW_TRY(steps_[i].Prepare(*kernel, {step, own_.device, own_.stream, {}}, services, kernels));
+    }
+    return {};
+  }
+
   Status Run(int64_t calls) const {
     char message[KW_MESSAGE_SIZE];
     void* const stream = own_.stream.get();
     for (int64_t i = 0; i < calls; ++i) {
+      for (const Runner& step : steps_) KW_TRY(step.Run(1));
+      if (!launch_) continue;
       for (const Copy& copy : before_) KW_TRY(copy.Run(stream));
       const kw_status status =
           launch_->Run(inputs_.data(), outputs_.data(), workspace_.get(), stream, message);
@@ -143,6 +165,7 @@ class Runner {
   std::vector<Copy> before_, after_;
   std::unique_ptr<Offload> offload_;
   std::unique_ptr<Launch> launch_;
+  std::vector<Runner> steps_;  // Of a recipe, in the place of a launch.
   Memory workspace_;
   std::vector<const kw_tensor*> inputs_, outputs_;
   int64_t batch_ = 1;
@@ -162,7 +185,8 @@ double Now() {
 }
 
 std::vector<Outcome> TimeKernels(std::span<const Kernel* const> kernels, const Call& call,
-                                 double seconds, const Services& services) {
+                                 double seconds, const Services& services,
+                                 std::span<const Kernel* const> steps) {
   constexpr double kNever = std::numeric_limits<double>::infinity();
   constexpr int kFewestRounds = 4, kMostRounds = 400;
   if (!HasResult(call)) return {kernels.size(), {Outcome::Kind::kSkipped, "its outputs are empty"}};
@@ -172,7 +196,7 @@ std::vector<Outcome> TimeKernels(std::span<const Kernel* const> kernels, const C
   std::vector<Runner> runners(kernels.size());
   std::vector<Outcome> outcomes(kernels.size(), {Outcome::Kind::kPassed, {}, kNever});
   for (size_t i = 0; i < kernels.size(); ++i) {
-    const Status prepared = runners[i].Prepare(*kernels[i], *operation, services);
+    const Status prepared = runners[i].Prepare(*kernels[i], *operation, services, steps);
     if (!prepared) outcomes[i] = NotTimed(prepared.error());
   }
 

@@ -6,6 +6,7 @@
 #include "contract/call_text.h"
 #include "evidence/bench.h"
 #include "evidence/examiner.h"
+#include "evidence/recipe_steps.h"
 #include "evidence/resize.h"
 #include "evidence/shape_class.h"
 #include "evidence/spread.h"
@@ -58,11 +59,18 @@ class Tuner {
     Tuning::Standing& standing = result_.classes[call.op->kernel_class];
     // One kernel alone need not even be proven yet.
     std::vector<const Kernel*> kernels = Offers(call.key());
-    if (kernels.size() > 1) kernels = Contenders(call, evidence_);
+    // The recipe joins in on the calls that matter, and not on the spread around them.
+    const Kernel* const recipe = seconds == kGivenSeconds && !kernels.empty()
+                                     ? evidence_.registry().recipes().For(call)
+                                     : nullptr;
+    const auto steps = recipe != nullptr ? KernelsForSteps(call, evidence_) : std::nullopt;
+    if (kernels.size() > 1 || steps) kernels = Contenders(call, evidence_);
+    if (steps && !kernels.empty()) kernels.push_back(recipe);
     if (kernels.size() == 1) ++standing.unopposed[kernels[0]->provider->name];
     if (kernels.size() < 2 || cancelled()) return std::nullopt;
 
-    const Result<std::vector<Outcome>> outcomes = examiner_.Time(kernels, call, seconds);
+    const Result<std::vector<Outcome>> outcomes =
+        examiner_.Time(kernels, call, seconds, steps.value_or(std::vector<const Kernel*>()));
     if (!outcomes) {
       if (!cancelled()) Report(call, outcomes.error().message);
       return std::nullopt;
@@ -95,6 +103,10 @@ class Tuner {
   void CountUnopposed(const Op& op) {
     for (const NamedCall& workload : WorkloadsOf(op, dtypes_)) {
       std::vector<const Kernel*> offers = Offers(workload.call.key());
+      if (offers.size() == 1 && !op.recipes.empty()) {
+        if (!cancelled()) Time(workload.call, kGivenSeconds);  // Its one rival is the recipe.
+        continue;
+      }
       std::erase_if(offers,
                     [&](const Kernel* kernel) { return IsOffload(*kernel, workload.call); });
       if (offers.size() == 1)

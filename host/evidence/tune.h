@@ -30,7 +30,7 @@ struct Tuning {
 Tuning TuneCalls(std::span<const Call> calls, Evidence& evidence, const Progress& progress = {});
 
 // At each key where kernels compete, times the op's workloads and a spread of shapes and layouts
-// around them, most densely where the winner changes.
+// around them, most densely where the winner changes. An op's recipe is timed on its workloads.
 Tuning TuneOps(std::span<const Op* const> ops, Evidence& evidence, const Progress& progress = {});
 
 }  // namespace keyway::host

@@ -105,6 +105,21 @@ Result<std::unique_ptr<Launch>> Launch::Prepare(const Kernel& kernel, const Call
   return launch;
 }
 
+Result<std::unique_ptr<Launch>> Launch::Around(const Routine& routine, const Kernel& kernel,
+                                               const Call& call, const Services& services) {
+  LinkedKernel linked{};
+  linked.functions.run = [](const kw_call* given) -> kw_status {
+    const Status ran = static_cast<const Routine*>(given->state)->Run(*given);
+    return ran ? KW_OK : kw_fail(given, ran.error().code, "%s", ran.error().message.c_str());
+  };
+  std::unique_ptr<Launch> launch(new Launch(kernel, linked, call, services));
+  if (!IsCpu(DeviceOf(call)))
+    launch->Lend(KW_TRY(kernel.provider->host_devices->Open(DeviceOf(call))));
+  launch->call_.state = &routine;
+  launch->call_.workspace_size = routine.workspace_size();
+  return launch;
+}
+
 Status Launch::Pack(Call& call, size_t input, PackedConstants* shared) {
   Frame frame(call_, call);
   kw_packed packed{sizeof packed, static_cast<uint32_t>(input)};

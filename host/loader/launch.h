@@ -9,6 +9,7 @@
 #include "loader/device.h"
 #include "loader/packed_constants.h"
 #include "loader/provider.h"
+#include "loader/routine.h"
 
 namespace keyway::host {
 
@@ -24,6 +25,9 @@ class Launch {
   static Result<std::unique_ptr<Launch>> Prepare(const Kernel& kernel, const Call& call,
                                                  const Services& services,
                                                  PackedConstants* shared = nullptr);
+  // For a kernel that has `routine` in the place of code. That outlives the launch too.
+  static Result<std::unique_ptr<Launch>> Around(const Routine& routine, const Kernel& kernel,
+                                                const Call& call, const Services& services);
 
   Launch(const Launch&) = delete;
   Launch& operator=(const Launch&) = delete;

@@ -49,10 +49,15 @@ struct Provider {
   Result<LinkedKernel> Link(const Kernel& kernel) const;
   // Likewise, its optional part of that name, or null if it has none.
   Result<const void*> Extension(const char* extension) const;
-  bool is_reference() const { return path.empty(); }
+  // The reference, or the one that stands for recipes.
+  bool is_built_in() const { return path.empty(); }
+  bool is_recipe() const { return is_built_in() && name == kRecipe; }
+  bool is_reference() const { return is_built_in() && name != kRecipe; }
+
+  static constexpr std::string_view kRecipe = "recipe";
 
   std::string name;  // From its contracts, or else its file's stem.
-  fs::path path;     // Empty for the built-in reference.
+  fs::path path;     // Empty for a built-in one.
   Status status = Status::kLoaded;
   // Unless loaded: a type, such as "UnknownEntryPoint", and then the file, the cause and the
   // remedy.

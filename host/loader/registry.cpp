@@ -22,6 +22,7 @@ Status Registry::ExportTrials(const fs::path& folder) const {
 }
 
 Result<const Provider*> Registry::FindProvider(std::string_view name) const {
+  if (name == Provider::kRecipe) return &recipes_.provider();
   const Provider* unusable = nullptr;
   std::vector<std::string> names;
   for (const auto& provider : providers_) {

@@ -11,6 +11,7 @@
 #include "loader/cache.h"
 #include "loader/devices.h"
 #include "loader/provider.h"
+#include "loader/recipe_kernels.h"
 
 namespace keyway::host {
 
@@ -50,6 +51,8 @@ class Registry {
   std::span<const Kernel* const> KernelsOf(const Op& op) const;
   // Those at one key that can be linked, in the same order.
   std::vector<const Kernel*> Alternatives(const Key& key) const;
+  // They are in none of the lists above.
+  const RecipeKernels& recipes() const { return recipes_; }
 
  private:
   class Builder;
@@ -58,6 +61,7 @@ class Registry {
   Catalogue catalogue_;
   std::vector<std::unique_ptr<Provider>> providers_;
   std::unordered_map<const Op*, std::vector<const Kernel*>> kernels_;
+  RecipeKernels recipes_;
   Devices devices_{*this};
   std::vector<std::pair<std::string, std::string>> trial_records_;  // By their names in the cache.
 };

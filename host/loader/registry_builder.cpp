@@ -106,6 +106,7 @@ class Registry::Builder {
       }
     }
     for (auto& [op, kernels] : registry_->kernels_) std::ranges::stable_sort(kernels, RanksBefore);
+    registry_->recipes_.RunOn(providers);
     return std::move(registry_);
   }
 
@@ -122,7 +123,7 @@ class Registry::Builder {
       return Instance::Create(keyway_reference_entry, contracts, {}, services);
     });
     ListKernels(provider);
-    owners_[provider.name] = "the built-in provider";
+    owners_[provider.name] = owners_[std::string(Provider::kRecipe)] = "the built-in provider";
     return {};
   }
 

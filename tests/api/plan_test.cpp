@@ -139,7 +139,10 @@ TEST(Plan, AndARepeatedCallAllocateNothing) {
   const Tensor x(in.data(), {8, 8}), y(out.data(), {8, 8}), strided = Transposed(x);
   Plan direct = ProbeHost().Prepare("softmax", {x}, {y}),
        staged = ProbeHost().Prepare("softmax", {strided}, {y});
+  Plan recipe = ProbeHost().Prepare("probe.log_sigmoid", {strided}, {y});
+  EXPECT_STREQ(recipe.kernel(), "recipe:probe.log_sigmoid");
   const auto run_all = [&] {
+    recipe.Run({strided}, {y});
     direct.Run({x}, {y});
     staged.Run({strided}, {y});
     ProbeHost().Run("reduce_sum", {x}, {Tensor(out.data(), {8})}, {{"axes", {1}}});

@@ -20,6 +20,7 @@ void PrintExplanation(const host::Call& call, const host::Dispatcher::Explanatio
     Print("  runs on {}, with {} and {} of workspace", plan.kernel().Name(),
           Count(plan.threads(), "thread"), Count(plan.workspace_size(), "byte"));
     for (const std::string& copy : plan.Copies()) Print("  {}", copy);
+    for (const std::string& step : plan.Steps()) Print("    {}", step);
   }
   Print("");
   Table table({"", "PROVIDER", "ENTRY POINT", "STATE", "REASON"});

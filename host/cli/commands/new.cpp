@@ -23,7 +23,7 @@ Status CheckName(std::string_view name) {
                 "starting with a letter",
                 name, kLongest);
   }
-  constexpr std::array kBundled = {"reference", "cpu", "blas", "cuda"};
+  constexpr std::array kBundled = {"reference", "recipe", "cpu", "blas", "cuda"};
   if (std::ranges::count(kBundled, name) > 0) {
     return Fail(KW_INVALID_ARGUMENT, "\"{}\" is the name of a bundled provider; choose another",
                 name);
