@@ -40,6 +40,11 @@ def test_wrong_tail_is_refused_even_where_it_would_be_right(keyway, shell, wrong
     assert shell("ctest", "--test-dir", wrong_tail, status=None).returncode != 0
 
 
+def test_add_norm_passes_its_own_ctest(shell, build_project, source_dir):
+    built = build_project(source_dir / "examples" / "add_norm")
+    shell("ctest", "--test-dir", built, "--no-tests=error")
+
+
 @pytest.mark.parametrize("prefix", ["build_dir", "install_dir"])
 def test_embed(request, shell, build_project, source_dir, prefix):
     built = build_project(source_dir / "examples" / "embed", request.getfixturevalue(prefix))
