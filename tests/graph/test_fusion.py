@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from graphs import CONSTANT, Graph
+from graphs import BOUND, CONSTANT, Graph
 
 from host import DTYPES
 
@@ -228,6 +228,15 @@ def test_a_product_becomes_linear_only_where_that_gains_something(host):
         check(host, spelling, [x, w, b], oracle, [op])
 
 
+def test_a_narrow_constant_weight_is_not_widened(g):
+    x, w = normal((3, 8))[0], normal((5, 8), dtype="bf16")[0]
+    y = g.matmul(g.leaf(x), g.transpose(g.cast(g.leaf(w, "w", CONSTANT), to="f32")))
+    program = g.compile(y)
+    program.run()
+    assert program.ops() == ["linear"] and "bf16[5,8]" in program.describe()
+    np.testing.assert_allclose(g.read(y), x @ wide(w).T, atol=1e-5)
+
+
 # ---- Activations ----
 
 ROOT = math.sqrt(2 / math.pi)
@@ -384,6 +393,9 @@ def ones(g, dtype="bool"):
     "hide",
     [
         lambda g, s: g.masked_fill(s, g.triu(ones(g), diagonal=SK - SQ + 1), value=-math.inf),
+        lambda g, s: g.add(
+            s, g.triu(g.fill(shape=[SQ, SK], value=-math.inf), diagonal=SK - SQ + 1)
+        ),
         lambda g, s: g.where(g.tril(ones(g), diagonal=SK - SQ), s, number(g, -math.inf)),
         lambda g, s: g.masked_fill(
             s,
@@ -403,6 +415,22 @@ def test_causal_attention(host, hide):
         lambda *arrays: np_attention(*arrays, causal=True),
         ["flash_attn"],
     )
+
+
+def test_attention_around_masked_softmax(host):
+    def spelling(g, q, k, v, mask):
+        return g.matmul(g.masked_softmax(g.matmul(q, g.transpose(k)), mask, scale=SCALE), v)
+
+    check(host, spelling, qkv(H, (SQ, SK)), np_attention, ["flash_attn"])
+
+
+def test_a_result_that_was_a_view_can_be_bound(g):
+    y = attention(g, *map(g.leaf, qkv()), product=folded_matmul)
+    program, result = g.compile(g.mark(y, flags=BOUND)), np.zeros((B, H, SQ, D), np.float32)
+    program.bind(y, result)
+    program.run()
+    assert program.ops() == ["flash_attn"]
+    np.testing.assert_allclose(result, np_attention(*qkv()), atol=1e-5)
 
 
 def test_views_of_a_result_that_was_itself_a_view(host):
@@ -425,19 +453,46 @@ def np_cross_entropy(logits, targets, reduction, ignored=None):
     return {"none": losses, "sum": losses.sum(), "mean": losses.sum() / kept.sum()}[reduction]
 
 
+def pick(g, x, targets):
+    return g.gather(x, g.reshape(targets, shape=[-1, 1]), axis=1)
+
+
 def picked(g, logits, targets):
-    return g.gather(log_softmax(g, logits), g.reshape(targets, shape=[-1, 1]), axis=1)
+    return pick(g, log_softmax(g, logits), targets)
+
+
+def flat(g, x):
+    return g.reshape(x, shape=[-1])
+
+
+def by_log_softmax(g, logits, targets):
+    return g.neg(flat(g, picked(g, logits, targets)))
+
+
+def by_logsumexp(g, logits, targets):
+    logarithm = g.log(g.reduce_sum(g.exp(shifted(g, logits)), axes=[1]))
+    logsumexp = g.add(g.reduce_max(logits, axes=[1]), logarithm)
+    return g.sub(logsumexp, flat(g, pick(g, logits, targets)))
+
+
+def by_shifted_logits(g, logits, targets):
+    d = shifted(g, logits)
+    return flat(g, g.sub(g.log(total(g, g.exp(d))), pick(g, d, targets)))
+
+
+ROW_LOSSES = [by_log_softmax, by_logsumexp, by_shifted_logits]
 
 
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 @pytest.mark.parametrize(("dtype", "ignored"), [("i64", -100), ("i32", 2)])
-def test_cross_entropy_as_pytorch_decomposes_it(host, reduction, dtype, ignored):
+@pytest.mark.parametrize("rows", ROW_LOSSES)
+def test_cross_entropy_with_ignored_targets(host, rows, reduction, dtype, ignored):
     def spelling(g, logits, targets):
         def kept():
             return g.ne(targets, number(g, ignored, dtype))
 
-        losses = picked(g, logits, g.where(kept(), targets, number(g, 0, dtype)))
-        losses = g.where(kept(), g.neg(g.reshape(losses, shape=[-1])), number(g, 0))
+        losses = rows(g, logits, g.where(kept(), targets, number(g, 0, dtype)))
+        losses = g.where(kept(), losses, number(g, 0))
         if reduction == "none":
             return losses
         loss = g.reduce_sum(losses, axes=[0])
@@ -473,6 +528,17 @@ def test_cross_entropy_with_nothing_ignored(host, reduction, finish):
     )
 
 
+@pytest.mark.parametrize("rows", ROW_LOSSES)
+def test_cross_entropy_of_narrow_logits(host, rows):
+    check(
+        host,
+        lambda g, x, targets: g.reduce_mean(rows(g, g.cast(x, to="f32"), targets), axes=[0]),
+        [*normal((4, 7), dtype="bf16"), np.array([6, 1, 0, 3])],
+        lambda *arrays: np_cross_entropy(*arrays, "mean"),
+        ["softmax_cross_entropy"],
+    )
+
+
 # ---- What must not be fused ----
 
 
@@ -502,8 +568,7 @@ def softmax_with_a_turned_sum(g, x):
         ("linear", lambda g, x: g.add(g.matmul(x, x), mean(g, x))),
     ],
 )
-def test_near_misses(host, op, spelling):
-    g = Graph(host)
+def test_near_misses(g, op, spelling):
     y = spelling(g, g.leaf(*normal((6, 6))))
     assert op not in g.compile(y).ops()
     np.testing.assert_allclose(g.evaluate(y), g.evaluate(y, literal=True), rtol=1e-5)
@@ -530,8 +595,8 @@ def test_a_number_that_may_change_is_not_an_attribute(host):
 
 
 @pytest.mark.parametrize("seen_as", ["an output", "a view", "an input", "storage"])
-def test_an_intermediate_that_is_seen_stays(host, seen_as):
-    g, (x,) = Graph(host), normal((3, 8))
+def test_an_intermediate_that_is_seen_stays(g, seen_as):
+    (x,) = normal((3, 8))
     e = g.exp(shifted(g, g.leaf(x)))
     y = g.div(e, total(g, e))
     seen = {"a view": g.reshape(e, shape=[3, 8]), "an input": g.abs(e)}.get(seen_as, e)
@@ -544,16 +609,15 @@ def test_an_intermediate_that_is_seen_stays(host, seen_as):
     np.testing.assert_allclose(g.read(seen), np.exp(x - x.max(-1, keepdims=True)), rtol=1e-5)
 
 
-def test_the_inner_op_is_fused_where_the_outer_cannot_be(host):
-    g = Graph(host)
+def test_the_inner_op_is_fused_where_the_outer_cannot_be(g):
     x, w = map(g.leaf, normal((3, 8), (8,)))
     bare = rms(g, x)
     assert g.compile(g.mul(bare, w), bare).ops() == ["rms_norm", "mul"]
 
 
 @pytest.mark.parametrize("target", ["the input", "an intermediate"])
-def test_nothing_is_fused_across_a_write(host, target):
-    g, (x,) = Graph(host), normal((3, 8))
+def test_nothing_is_fused_across_a_write(g, target):
+    (x,) = normal((3, 8))
     leaf = g.leaf(x.copy())
     s = g.sigmoid(leaf)
     written = leaf if target == "the input" else s

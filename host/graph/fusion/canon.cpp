@@ -51,6 +51,7 @@ TermId Canon::Apply(Form form, Ints shape) {
   if (term != kNoId) return term;
   term = Respell(form, shape);
   if (term == kNoId) term = HoistFactors(form, shape);
+  if (term == kNoId) term = HoistReshapes(form, shape);
   if (term == kNoId) term = DropBroadcasts(form, shape);
   if (term == kNoId) term = terms_.AddCore(form.dtype, shape);
   terms_.Attach(std::move(form), term);
@@ -98,7 +99,8 @@ TermId Canon::Respell(const Form& form, Ints shape) {
   }
   if (op == add_ || op == sub_ || op == mul_ || op == div_ || op == pow_) {
     const TermId term = RespellConstant(form, shape);
-    return term != kNoId ? term : RespellProduct(form, shape);
+    if (term != kNoId) return term;
+    return op == add_ ? RespellMask(form, shape) : RespellProduct(form, shape);
   }
   if (op == where_ || op == masked_fill_ || op == ne_) return RespellChoice(form, shape);
   return IsReduction(op) ? RespellReduction(form, shape) : kNoId;
@@ -170,6 +172,19 @@ TermId Canon::RespellChoice(const Form& form, Ints shape) {
   return kNoId;
 }
 
+// To add a triangle of -inf is to choose -inf there.
+TermId Canon::RespellMask(const Form& form, Ints shape) {
+  for (const int slot : {0, 1}) {
+    const Form* const triangle = Definition(form.inputs[slot], triu_);
+    if (triangle == nullptr || !IsUniformly(triangle->inputs[0], -INFINITY)) continue;
+    const TermId all = Uniform(KW_BOOL, terms_[form.inputs[slot]].shape(), Value::Int(1));
+    const TermId hidden = Map(triu_, all, triangle->attributes);
+    const TermId lowest = Uniform(form.dtype, {}, Value::Real(-INFINITY));
+    return Apply({where_, form.dtype, {hidden, lowest, form.inputs[1 - slot]}}, shape);
+  }
+  return kNoId;
+}
+
 // The canonical reduction keeps its axes, and a mean is a scaled sum.
 TermId Canon::RespellReduction(const Form& form, Ints shape) {
   const Term& x = terms_[form.inputs[0]];
@@ -182,7 +197,7 @@ TermId Canon::RespellReduction(const Form& form, Ints shape) {
   canonical.attributes[1] = Value::Bool(true);
   // To reduce all of a reshaped tensor is to reduce all of that tensor.
   const kw_tensor& core = terms_[x.core].layout;
-  if (count == kw_numel(&x.layout) && count == kw_numel(&core) && IsContiguous(x.layout)) {
+  if (count == kw_numel(&x.layout) && IsReshaped(x)) {
     canonical.inputs[0] = terms_.Scale(x.core, x.factor);
     canonical.attributes[0].list = kept = {};
     for (int axis = 0; axis < core.rank; ++axis) {
@@ -240,6 +255,26 @@ TermId Canon::HoistFactors(const Form& form, Ints shape) {
   }
   if (inputs == form.inputs || !IsTame(factor)) return kNoId;
   return terms_.Scale(Apply({form.op, form.dtype, inputs, form.attributes}, shape), factor);
+}
+
+// So that a logsumexp is the same whether or not its parts keep their axes.
+TermId Canon::HoistReshapes(const Form& form, Ints shape) {
+  if (form.op != add_ && form.op != sub_ && form.op != log_) return kNoId;
+  const Ints inner = terms_[terms_[form.inputs[0]].core].shape();
+  if (std::ranges::equal(inner, shape)) return kNoId;
+  Form hoisted{form.op, form.dtype};
+  for (const TermId input : form.inputs) {
+    const Term &term = terms_[input], &core = terms_[term.core];
+    if (!std::ranges::equal(term.shape(), shape) || !std::ranges::equal(core.shape(), inner) ||
+        !IsReshaped(term))
+      return kNoId;
+    hoisted.inputs.push_back(terms_.Scale(term.core, term.factor));
+  }
+  return Reshape(Apply(std::move(hoisted), inner), shape);
+}
+
+bool Canon::IsReshaped(const Term& term) const {
+  return IsContiguous(term.layout) && kw_numel(&term.layout) == kw_numel(&terms_[term.core].layout);
 }
 
 // Ops that broadcast their inputs need no view to do it for them.

@@ -34,9 +34,11 @@ class Canon {
   TermId RespellConstant(const Form& form, Ints shape);
   TermId RespellProduct(const Form& form, Ints shape);
   TermId RespellChoice(const Form& form, Ints shape);
+  TermId RespellMask(const Form& form, Ints shape);
   TermId RespellReduction(const Form& form, Ints shape);
   TermId RespellCast(const Form& form, Ints shape);
   TermId HoistFactors(const Form& form, Ints shape);
+  TermId HoistReshapes(const Form& form, Ints shape);
   TermId DropBroadcasts(const Form& form, Ints shape);
 
   void ReadProducts(TermId term, const Op* op, std::vector<Form>& readings);
@@ -54,6 +56,8 @@ class Canon {
   TermId Opposite(TermId condition);
   // The smallest view that broadcasts to the term.
   TermId Compact(TermId term);
+  // Whether it shows all of its core, in order.
+  bool IsReshaped(const Term& term) const;
   bool IsReduction(const Op* op) const {
     return op == sum_ || op == mean_ || op == max_ || op == min_;
   }
@@ -66,14 +70,14 @@ class Canon {
   const Catalogue& catalogue_;
   Terms terms_;
   const Op *add_ = Named("add"), *sub_ = Named("sub"), *mul_ = Named("mul"), *div_ = Named("div"),
-           *neg_ = Named("neg"), *affine_ = Named("affine"), *pow_ = Named("pow"),
-           *powi_ = Named("powi"), *sqr_ = Named("sqr"), *sqrt_ = Named("sqrt"),
-           *rsqrt_ = Named("rsqrt"), *recip_ = Named("recip"), *matmul_ = Named("matmul"),
-           *eq_ = Named("eq"), *ne_ = Named("ne"), *where_ = Named("where"),
-           *masked_fill_ = Named("masked_fill"), *tril_ = Named("tril"), *triu_ = Named("triu"),
-           *sum_ = Named("reduce_sum"), *mean_ = Named("reduce_mean"), *max_ = Named("reduce_max"),
-           *min_ = Named("reduce_min"), *cast_ = Named("cast"), *fill_ = Named("fill"),
-           *contiguize_ = Named("contiguize");
+           *log_ = Named("log"), *neg_ = Named("neg"), *affine_ = Named("affine"),
+           *pow_ = Named("pow"), *powi_ = Named("powi"), *sqr_ = Named("sqr"),
+           *sqrt_ = Named("sqrt"), *rsqrt_ = Named("rsqrt"), *recip_ = Named("recip"),
+           *matmul_ = Named("matmul"), *eq_ = Named("eq"), *ne_ = Named("ne"),
+           *where_ = Named("where"), *masked_fill_ = Named("masked_fill"), *tril_ = Named("tril"),
+           *triu_ = Named("triu"), *sum_ = Named("reduce_sum"), *mean_ = Named("reduce_mean"),
+           *max_ = Named("reduce_max"), *min_ = Named("reduce_min"), *cast_ = Named("cast"),
+           *fill_ = Named("fill"), *contiguize_ = Named("contiguize");
 };
 
 }  // namespace keyway::host::fusion

@@ -65,6 +65,7 @@ Grouper::Grouper(const Graph& graph, std::span<const NodeId> order,
 std::optional<Group> Grouper::Gather(const Match& match, TensorId anchor) {
   nodes_.clear();
   sources_.clear();
+  constants_.clear();
   if (!Collect(anchor, match)) return {};
 
   Group group{match.call};
@@ -94,6 +95,8 @@ std::optional<Group> Grouper::Gather(const Match& match, TensorId anchor) {
     group.ops += node.call ? 1 : 0;
     is_same_op |= node.call && node.call->op == match.call->op;
   }
+  for (const TensorId id : constants_)
+    group.ops += graph_.node(graph_.tensor(id).node).call ? 1 : 0;
   if (group.ops == 0 || (group.ops == 1 && (adds_views || is_same_op))) return {};
   return group;
 }
@@ -101,23 +104,24 @@ std::optional<Group> Grouper::Gather(const Match& match, TensorId anchor) {
 bool Grouper::Collect(TensorId output, const Match& match) {
   if (IsSource(output, match)) return false;
   std::vector<TensorId> pending{output};
-  while (!pending.empty() && nodes_.size() + sources_.size() <= kMaxGroup) {
+  while (!pending.empty() && nodes_.size() + sources_.size() + constants_.size() <= kMaxGroup) {
     const TensorId tensor = pending.back();
     pending.pop_back();
-    if (tensor == kNoId || Among(sources_, tensor)) continue;
+    if (tensor == kNoId || Among(sources_, tensor) || Among(constants_, tensor)) continue;
+    const bool is_source = IsSource(tensor, match);
+    if (is_source) sources_.push_back(tensor);
+    if (!reader_.IsDerived(tensor)) {
+      if (is_source || reader_.IsConstant(tensor)) continue;
+      return false;
+    }
     const NodeId maker = graph_.tensor(tensor).node;
-    if (IsSource(tensor, match)) {
-      sources_.push_back(tensor);
-      if (!reader_.IsDerived(tensor)) continue;
-      for (const TensorId input : graph_.node(maker).inputs) {
-        if (input != kNoId && IsSource(input, match)) pending.push_back(input);
-      }
-    } else if (tensor == output || !reader_.IsConstant(tensor)) {
-      if (!reader_.IsDerived(tensor)) return false;
+    if (!is_source) {
       if (Among(nodes_, maker)) continue;
-      nodes_.push_back(maker);
-      pending.insert(pending.end(), graph_.node(maker).inputs.begin(),
-                     graph_.node(maker).inputs.end());
+      const bool is_constant = tensor != output && reader_.IsConstant(tensor);
+      is_constant ? constants_.push_back(tensor) : nodes_.push_back(maker);
+    }
+    for (const TensorId input : graph_.node(maker).inputs) {
+      if (input != kNoId && (!is_source || IsSource(input, match))) pending.push_back(input);
     }
   }
   return pending.empty();
@@ -127,6 +131,12 @@ bool Grouper::IsSource(TensorId tensor, const Match& match) {
   const TermId term = reader_.TermOf(tensor);
   return std::ranges::any_of(
       match.inputs, [&](TermId input) { return input != kNoId && terms_.Akin(input, term); });
+}
+
+int32_t Grouper::ReadersInside(TensorId tensor) const {
+  int32_t readers = 0;
+  for (const NodeId id : nodes_) readers += std::ranges::count(graph_.node(id).inputs, tensor);
+  return readers;
 }
 
 bool Grouper::IsSealed(std::span<const TensorId> outputs) const {
@@ -143,10 +153,7 @@ bool Grouper::IsSealed(std::span<const TensorId> outputs) const {
       if (made == kNoId || std::ranges::count(outputs, made) > 0) continue;
       // The storage of an output's root goes to that output.
       if (graph_.tensor(made).place && !Among(roots, made)) return false;
-      int32_t inside = 0;
-      for (const NodeId reader : nodes_)
-        inside += std::ranges::count(graph_.node(reader).inputs, made);
-      if (inside != readers_[made]) return false;
+      if (ReadersInside(made) != readers_[made]) return false;
     }
   }
   return true;
@@ -155,11 +162,12 @@ bool Grouper::IsSealed(std::span<const TensorId> outputs) const {
 std::optional<Group::Operand> Grouper::OperandFor(TermId term) {
   Group::Operand operand;
   if (term == kNoId) return operand;
-  // Later sources are further back. A copy is worth keeping only if it gathers rows.
+  // Later sources are further back. A copy is kept if it gathers rows, or if others need it anyway.
   for (const TensorId source : sources_) {
-    if (reader_.TermOf(source) == term &&
-        (operand.tensor == kNoId || HasDenseRows(graph_.geometry(source))))
-      operand.tensor = source;
+    if (reader_.TermOf(source) != term) continue;
+    if (operand.tensor != kNoId && !HasDenseRows(graph_.geometry(source))) continue;
+    operand.tensor = source;
+    if (readers_[source] > std::max(ReadersInside(source), 1)) break;
   }
   if (operand.tensor != kNoId) return operand;
 

@@ -29,9 +29,10 @@ class Grouper {
   std::optional<Group> Gather(const Match& match, TensorId anchor);
 
  private:
-  // Fills in `nodes_` and `sources_`, going back from the tensor.
+  // Adds to `nodes_`, `sources_` and `constants_`, going back from the tensor.
   bool Collect(TensorId output, const Match& match);
   bool IsSource(TensorId tensor, const Match& match);
+  int32_t ReadersInside(TensorId tensor) const;
   bool IsSealed(std::span<const TensorId> outputs) const;
   std::optional<Group::Operand> OperandFor(TermId term);
 
@@ -43,6 +44,8 @@ class Grouper {
   std::vector<NodeId> nodes_;
   // The views and copies of operands that `nodes_` read. They stay if anything else needs them.
   std::vector<TensorId> sources_;
+  // The results that they read and that never change, such as a causal mask. These may stay too.
+  std::vector<TensorId> constants_;
 };
 
 }  // namespace keyway::host::fusion

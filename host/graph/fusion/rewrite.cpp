@@ -4,7 +4,7 @@ namespace keyway::host::fusion {
 namespace {
 
 // A group is left alone if it would take longer than this to show that it makes no cycle.
-constexpr int kCycleBudget = 1024;
+constexpr int kCycleBudget = 256;
 
 // Replacing more is better, and then reading less, and then seeing operands as they are.
 auto Merit(const Group& group) {
@@ -92,16 +92,21 @@ class Rewriter {
   // Whether an operand depends on an output, which it can only if there are several.
   bool MayMakeCycle(const Group& group) {
     if (std::ssize(group.outputs) - std::ranges::count(group.outputs, kNoId) == 1) return false;
+    int32_t first = INT32_MAX;
     for (const TensorId output : group.outputs) {
-      if (output != kNoId) first_moved_ = std::min(first_moved_, turns_[output]);
+      if (output != kNoId) first = std::min(first, turns_[output]);
     }
     std::vector<TensorId> pending, seen;
-    for (const Group::Operand& input : group.inputs) pending.push_back(input.tensor);
+    for (const Group::Operand& input : group.inputs) {
+      if (input.tensor == kNoId) continue;
+      pending.push_back(input.tensor);
+      if (turns_[input.tensor] >= first) first_moved_ = std::min(first_moved_, first);
+    }
+    first = std::min(first, first_moved_);
     while (!pending.empty() && seen.size() < kCycleBudget) {
       const TensorId tensor = pending.back();
       pending.pop_back();
-      if (tensor == kNoId || (tensor < std::ssize(turns_) && turns_[tensor] < first_moved_))
-        continue;
+      if (tensor == kNoId || (tensor < std::ssize(turns_) && turns_[tensor] < first)) continue;
       if (std::ranges::count(group.outputs, tensor) > 0) return true;
       if (std::ranges::count(seen, tensor) > 0) continue;
       seen.push_back(tensor);
