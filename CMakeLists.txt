@@ -4,6 +4,7 @@ project(Keyway VERSION 1.0.0 LANGUAGES C CXX
 
 option(KEYWAY_TESTS "Build the tests" OFF)
 option(KEYWAY_BENCH "Build the benchmarks" OFF)
+option(KEYWAY_PYTHON "Build the Python package" OFF)
 option(KEYWAY_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
@@ -20,6 +21,9 @@ add_subdirectory(host)
 include(cmake/Package.cmake)
 add_subdirectory(examples/llm)
 
+if(KEYWAY_PYTHON)
+  add_subdirectory(python)
+endif()
 if(KEYWAY_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-GCC_ONLY = {"-fno-gnu-unique", "-Wno-subobject-linkage"}
+GCC_ONLY = {"-fno-gnu-unique", "-Wno-subobject-linkage", "-mtls-dialect=gnu2"}
 
 
 def sources_in(unit: Path) -> frozenset[Path]:
@@ -24,9 +24,12 @@ def units(build: Path) -> dict[Path, list[str]]:
     """Compiler flags by unit. Of a file that is compiled in several ways, the first will do."""
     found: dict[Path, list[str]] = {}
     covered: set[Path] = set()
+    listing = ["git", "ls-files", "--cached", "--others", "--exclude-standard"]
+    names = subprocess.check_output(listing, cwd=ROOT, text=True).splitlines()
+    tracked = {ROOT / name for name in names}  # Not what the build makes, nor nanobind's sources.
     for entry in json.loads((build / "compile_commands.json").read_text()):
         unit = Path(entry["file"])
-        sources = {path for path in sources_in(unit) if not path.is_relative_to(build)}
+        sources = sources_in(unit) & tracked
         if sources - covered:
             covered |= sources
             words = shlex.split(entry["command"])

@@ -26,6 +26,32 @@ find_package(Keyway 1 REQUIRED)
 # Builds {name}.so, and adds a test that verifies it against the reference.
 keyway_add_provider({name}_pack SOURCES {source} CONTRACTS contracts.textproto)
 set_target_properties({name}_pack PROPERTIES OUTPUT_NAME {name})
+
+# For pyproject.toml.
+if(SKBUILD)
+  install(TARGETS {name}_pack LIBRARY DESTINATION {package})
+endif()
+)";
+
+constexpr std::string_view kWheel =
+    R"(# Makes the pack a wheel. Where keyway-kernels and scikit-build-core are installed:
+#   pip wheel --no-build-isolation --no-deps .
+
+[build-system]
+requires = ["scikit-build-core>=1", "keyway-kernels>=1,<2"]
+build-backend = "scikit_build_core.build"
+
+[project]
+name = "{package}"
+version = "0.1.0"
+
+# Keyway looks for providers in this package's folder.
+[project.entry-points."keyway.providers"]
+{name} = "{package}"
+
+[tool.scikit-build]
+wheel.py-api = "py3"  # The library does not depend on Python's version.
+wheel.packages = []
 )";
 
 constexpr std::string_view kContracts =
@@ -211,17 +237,22 @@ host::Result<Scaffold> MakeScaffold(std::string_view name, const Op& op, Languag
   const Selection selection = KW_TRY(SelectKey(op, dtypes));
   const host::OperandDTypes& key = selection.key;
   const bool complete = op.name == "relu";
+  std::string package = fmt::format("keyway_pack_{}", name);
+  std::ranges::replace(package, '-', '_');
+  if (package.ends_with('_')) package += '0';  // The name of a distribution may not.
 
   const auto fill = [&](std::string_view pattern) {
     using fmt::arg;
-    return fmt::format(
-        fmt::runtime(pattern), arg("name", name), arg("op", op.name), arg("source", dialect.source),
-        arg("languages", dialect.cmake_languages), arg("doc", Comment(op.doc, "")),
-        arg("entry_point", op.name + '_' + dtypes.Name(key.front())), arg("dtypes", selection.text),
-        arg("body",
-            complete ? std::string(dialect.relu) : UnwrittenBody(op, key, dialect, dtypes)));
+    return fmt::format(fmt::runtime(pattern), arg("name", name), arg("package", package),
+                       arg("op", op.name), arg("source", dialect.source),
+                       arg("languages", dialect.cmake_languages), arg("doc", Comment(op.doc, "")),
+                       arg("entry_point", op.name + '_' + dtypes.Name(key.front())),
+                       arg("dtypes", selection.text),
+                       arg("body", complete ? std::string(dialect.relu)
+                                            : UnwrittenBody(op, key, dialect, dtypes)));
   };
   return Scaffold{{{"CMakeLists.txt", fill(kProject)},
+                   {"pyproject.toml", fill(kWheel)},
                    {"contracts.textproto", fill(kContracts)},
                    {std::string(dialect.source), fill(dialect.file)}},
                   complete};

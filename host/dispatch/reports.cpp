@@ -85,6 +85,7 @@ Json Describe(const Op& op) {
   object("outputs", Array(op.outputs, [&](const Output& output) {
            Object described = operand(output, output.shape.text(), static_cast<bool>(output.when));
            described("when", Text(output.when))("tolerance", Describe(output.tolerance));
+           described("partial", output.partial);
            return described("updates",
                             output.updates < 0 ? Json() : Json(op.inputs[output.updates].name))
                .Take();

@@ -1,0 +1,5 @@
+"""python -m keyway is the keyway command."""
+
+from keyway._command import main
+
+main()

@@ -1,0 +1,32 @@
+"""What an operand may be. The compiled module imports this, so it must not import that."""
+
+import importlib
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import torch
+
+Dense: TypeAlias = "NDArray[Any] | torch.Tensor"
+Array: TypeAlias = "NDArray[Any] | torch.Tensor | Blocks"
+DTypeLike: TypeAlias = "str | type[np.generic] | np.dtype[Any] | torch.dtype"
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks:
+    """A tensor of a block type, such as "q4_0". The last axis of `data` holds a row's bytes."""
+
+    data: Dense
+    dtype: str
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name in np.sctypeDict:
+        return np.dtype(name)
+    try:
+        return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+    except ImportError as error:
+        raise TypeError(f"NumPy has no {name}; install ml_dtypes, or pass tensors") from error
