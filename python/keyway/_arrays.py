@@ -2,7 +2,7 @@
 
 import importlib
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 if TYPE_CHECKING:
     import torch
 
-Dense: TypeAlias = "NDArray[Any] | torch.Tensor"
-Array: TypeAlias = "NDArray[Any] | torch.Tensor | Blocks"
-DTypeLike: TypeAlias = "str | type[np.generic] | np.dtype[Any] | torch.dtype"
+Dense: TypeAlias = Union[NDArray[Any], "torch.Tensor"]
+Array: TypeAlias = Union[Dense, "Blocks"]
+DTypeLike: TypeAlias = Union[str, type[np.generic], np.dtype[Any], "torch.dtype"]
 
 
 @dataclass(frozen=True, eq=False)
