@@ -4,8 +4,8 @@
 
 #include "graph/access.h"
 #include "graph/allocate.h"
-#include "graph/fuse.h"
 #include "graph/gradient/append.h"
+#include "graph/gradient/fused_form.h"
 #include "graph/gradient/sweeps.h"
 #include "graph/order.h"
 #include "keyway/cpp/scalar.hpp"
@@ -64,27 +64,6 @@ Result<TensorId> AppendSeed(const Dispatcher& host, Graph& graph, TensorId loss)
   return seed;
 }
 
-// A fused op's rule needs none of its intermediates, so the compiler is still free to fuse them.
-Status FuseWhatHasRules(Graph& graph, std::span<const TensorId> losses) {
-  std::vector<TensorId> kept(losses.begin(), losses.end());
-  for (TensorId id = 0; id < graph.tensor_count(); ++id) {
-    GraphTensor& tensor = graph.tensor(id);
-    if (!tensor.name.empty()) kept.push_back(id);
-    // Fusion would turn a constant of one element into an attribute.
-    if (tensor.Has(KW_VALUE_PARAMETER)) tensor.flags &= ~uint32_t{KW_VALUE_CONSTANT};
-  }
-  return Fuse(graph, kept, [](const Call& call) { return !call.op->gradients.empty(); });
-}
-
-// Gives the tensors of `written` their own nodes back. What fusion added stays for the backward
-// pass to read.
-void Unfuse(Graph& graph, const Graph& written) {
-  for (TensorId id = 0; id < written.tensor_count(); ++id) graph.tensor(id) = written.tensor(id);
-  // Fusion makes roots of some views, and those may have been viewed since.
-  for (TensorId id = written.tensor_count(); id < graph.tensor_count(); ++id)
-    graph.tensor(id).root = graph.tensor(graph.tensor(id).root).root;
-}
-
 // Rules pass gradients on as they are, or as views. A parameter needs one with memory of its own.
 // Tensors from `first_new` on belong to the backward pass.
 Status SeparateGradients(Graph& graph, std::span<const TensorId> parameters, TensorId first_new) {
@@ -127,8 +106,7 @@ Status Backward(const Dispatcher& host, Graph& graph, std::span<const TensorId> 
     KW_TRY(CheckLoss(graph, losses[i], seeds.empty() ? kNoId : seeds[i]));
   const std::vector<TensorId> parameters = KW_TRY(ParametersOf(graph));
 
-  Graph grown = graph;
-  KW_TRY(FuseWhatHasRules(grown, losses));
+  Graph grown = KW_TRY(FusedForm(graph, losses));
   const std::vector<NodeId> nodes = KW_TRY(OrderAsWritten(grown, losses));
   const Overwrites overwrites(graph);
   Sweeps sweeps(grown, overwrites);
@@ -140,10 +118,11 @@ Status Backward(const Dispatcher& host, Graph& graph, std::span<const TensorId> 
   const TensorId first_new = grown.tensor_count();
   KW_TRY(sweeps.Back(nodes));
 
+  const std::vector<bool> bypassed = Bypassed(grown, graph);
   Unfuse(grown, graph);
   for (const TensorId loss : losses) grown.tensor(loss).flags |= KW_VALUE_LOSS;
   for (TensorId id = 0; id < graph.tensor_count(); ++id) {
-    grown.tensor(id).gradient = sweeps.GradientOf(id);
+    grown.tensor(id).gradient = bypassed[id] ? kNoId : sweeps.GradientOf(id);
     grown.tensor(id).accumulator = kNoId;
   }
   KW_TRY(SeparateGradients(grown, parameters, first_new));
