@@ -2,44 +2,22 @@
 // that a plan asks for, and how far the process's peak resident size grows while the plan is made
 // and run. The second would also show memory that a kernel took in any other way. Linux only.
 #include <fmt/core.h>
-#include <malloc.h>
 
 #include <cstdint>
 #include <cstdio>
 #include <exception>
-#include <fstream>
 #include <random>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "keyway/keyway.hpp"
+#include "resident.h"
 
 namespace {
 
 using keyway::List;
 using keyway::Operand;
 using keyway::Tensor;
-
-// A size in /proc/self/status, in KiB.
-int64_t Status(const std::string& field) {
-  std::ifstream status("/proc/self/status");
-  for (std::string line; std::getline(status, line);) {
-    if (line.starts_with(field)) return std::stoll(line.substr(field.size()));
-  }
-  throw std::runtime_error("/proc/self/status has no " + field);
-}
-
-// Returns the resident size, which is also the peak from now on.
-int64_t ResetPeak() {
-  // Free memory that stayed resident could be used again unseen.
-  malloc_trim(0);
-  std::ofstream clear("/proc/self/clear_refs");
-  if (!(clear << "5" << std::flush)) {
-    throw std::runtime_error("cannot reset the peak resident size through /proc/self/clear_refs");
-  }
-  return Status("VmRSS:");
-}
 
 // An f32 tensor whose pages are all resident.
 class Filled {
@@ -95,7 +73,7 @@ class Meter {
     const int64_t before = ResetPeak();
     keyway::Plan plan = host_.Prepare(op, inputs, outputs, attrs);
     plan.Run(inputs, outputs);
-    const int64_t growth = Status("VmHWM:") - before;
+    const int64_t growth = PeakKiB() - before;
     if (reports_)
       fmt::print(kLine, plan.kernel(), size, (plan.workspace_size() + 1023) / 1024, growth);
   }
