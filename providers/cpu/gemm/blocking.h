@@ -30,14 +30,17 @@ constexpr int64_t kLongestStream = 1024 * kStreamDepth;
 
 // With no more rows than these, too few use each element of b to pay for packing it.
 constexpr int64_t kFewRows = 32;
+// The most rows of a that stay in the second-level cache while all of a cold b passes them.
+constexpr int64_t kBandRows = 144;
 // A factor this small stays in the first-level cache however it is laid out.
 constexpr int64_t kSmallBytes = 32 << 10;
 
 // And one this small stays in the second-level cache from one call to the next.
 constexpr int64_t kCachedBytes = 512 << 10;
 
-// How far ahead a panel is prefetched.
+// How far ahead a panel is prefetched, and how far if it is in the second-level cache already.
 constexpr int64_t kPrefetchBytes = 2048;
+constexpr int64_t kNearPrefetchBytes = 512;
 
 // The most elements in a converted block of a, and in a block of c that awaits conversion.
 constexpr int64_t kBlockOfA = 96 * kPanelDepth;

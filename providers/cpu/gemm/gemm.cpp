@@ -46,6 +46,13 @@ bool IsDense(const Matrix& matrix, int64_t stride) {
 
 int64_t BytesOfB(const Product& whole) { return whole.k * whole.n * KW_BLOCK_BYTES(whole.b.dtype); }
 
+// The first strip of a would wait for each block of a cold b, and the others would leave memory
+// idle. So blocks are one panel wide, and each is fetched while the one before is in use.
+template <class T>
+bool FetchesAhead(const Product& whole) {
+  return whole.cold_b && whole.b.dtype == kDType<T> && whole.m > kTileRows;
+}
+
 template <class T>
 Route ChooseRoute(const Product& whole) {
   const Matrix& b = whole.b;
@@ -109,15 +116,24 @@ class Blocks {
     return Share(whole_.k, std::min(kDotDepth, kBlockOfA / whole_.m / 16 * 16), kLanes<T>);
   }
 
+  // After the last block comes whatever was packed behind b.
+  const std::byte* NextB(const Region& block, int64_t done) const {
+    if (!FetchesAhead<T>(whole_)) return nullptr;
+    const bool deeper = done + depth_ < whole_.k;
+    const int64_t next_col = block.col + kPanelWidth<T>;
+    return (deeper ? whole_.b.From(done + depth_, block.col) : whole_.b.From(0, next_col)).data;
+  }
+
   int64_t Width() const {
     constexpr int64_t kWidest = 4096;
     if (part_.cols <= kPanelWidth<T> || route_ == Route::kDots)
       return std::min(part_.cols, kWidest);
     // A streamed b is revisited less than c is, which then has the first-level cache.
-    const int64_t most =
-        route_ == Route::kStream ? kSmallBytes / 2 / sizeof(T) / std::min<int64_t>(part_.rows, 4)
-        : part_.rows <= kFewRows ? kPanelWidth<T>
-                                 : BytesInBlockOfB() / sizeof(T) / std::max<int64_t>(depth_, 1);
+    const int64_t most = route_ == Route::kStream
+                             ? kSmallBytes / 2 / sizeof(T) / std::min<int64_t>(part_.rows, 4)
+                         : part_.rows <= kFewRows || FetchesAhead<T>(whole_)
+                             ? kPanelWidth<T>
+                             : BytesInBlockOfB() / sizeof(T) / std::max<int64_t>(depth_, 1);
     return Share(part_.cols, std::min(most, kWidest) / kPanelWidth<T> * kPanelWidth<T>,
                  kPanelWidth<T>);
   }
@@ -148,19 +164,19 @@ class Blocks {
         step.b = whole_.b.From(done, block.col);
         if (route_ == Route::kPack) step.b = Pack(step.k, step.n, step.b, block_of_b_);
       }
-      WithRowsOfA(step);
+      WithRowsOfA(step, NextB(block, done));
       step.accumulate = true;
       step.bias = {};
     }
   }
 
   // The microkernels read a where it lies, unless it has another type or would thrash the cache.
-  void WithRowsOfA(const Product& step) const {
+  void WithRowsOfA(const Product& step, const std::byte* next_b) const {
     const Matrix& a = step.a;
     if (a.dtype == kDType<T> &&
         (a.col_stride == sizeof(T) ||
          (route_ != Route::kDots && step.k * std::abs(a.col_stride) <= kSmallBytes))) {
-      return Multiply(step);
+      return Multiply(step, next_b);
     }
     const int64_t stride = RoundUp(step.k, kLanes<T>);
     const int64_t height = route_ == Route::kDots ? step.m : kBlockOfA / kPanelDepth;
@@ -171,15 +187,16 @@ class Blocks {
       strip.c = step.c.From(row, 0);
       if (step.bias.data) strip.bias = step.bias.From(row, 0);
       WidenMatrix(strip.m, step.k, a.From(row, 0), block_of_a_, stride);
-      Multiply(strip);
+      Multiply(strip, nullptr);
     }
   }
 
-  void Multiply(const Product& step) const {
-    const bool prefetch = BytesOfB(whole_) > (whole_.m <= kFewRows ? kCachedBytes : kSmallBytes);
+  void Multiply(const Product& step, const std::byte* next_b) const {
+    const bool prefetch =
+        next_b || BytesOfB(whole_) > (whole_.m <= kFewRows ? kCachedBytes : kSmallBytes);
     if (route_ == Route::kDots) return MultiplyDots<T>(step, prefetch);
     const bool packed = step.b.panel_stride != 0, narrow = step.b.dtype != kDType<T>;
-    if (packed && !narrow) return MultiplyPanels<T>(step, prefetch);
+    if (packed && !narrow) return MultiplyPanels<T>(step, prefetch, next_b);
     // Dense rows are panels side by side. Only a ragged edge has to be packed.
     Product part = step;
     part.n -= narrow ? step.n % kPanelWidth<T> : step.n % kLanes<T>;
@@ -271,11 +288,15 @@ template <class T>
 void GemmPart(const Product& product, const Region& part, T* scratch,
               const PanelSource<T>* source) {
   if (part.rows == 0 || part.cols == 0) return;
-  if (!source && IsOneBlock<T>(product)) {
+  if (!source && !product.cold_b && IsOneBlock<T>(product)) {
     MultiplyOneBlock<T>(product, part);
   } else if (!source && product.b.panel_stride == 0 && IsNarrow<T>(product.m, product.n)) {
     Blocks<T>(Transposed(product), {part.col, part.row, part.cols, part.rows}, scratch, nullptr)
         .Run();
+  } else if (FetchesAhead<T>(product)) {
+    const int64_t height = RoundUp(CeilDiv(part.rows, CeilDiv(part.rows, kBandRows)), kTileRows);
+    part.ForEachTile(height, part.cols,
+                     [&](const Region& band) { Blocks<T>(product, band, scratch, nullptr).Run(); });
   } else {
     Blocks<T>(product, part, scratch, source).Run();
   }

@@ -72,6 +72,8 @@ struct Product {
   bool accumulate = false;
   // Optional, and not with `accumulate`. A stride of zero repeats one row or one column.
   Matrix bias;
+  // Says that `b` is packed and unlikely to be in the cache, as a model's weights are.
+  bool cold_b = false;
 };
 
 // The elements of scratch that a product of this size, or any smaller one, needs.

@@ -97,9 +97,9 @@ Matrix PackedMatrix(const void* storage, kw_dtype dtype, int64_t k);
 // slows a product whose `b` is in the cache already.
 //
 // Here `b` is in panels. If it is of T they can be read to the end of each row's last vector, and
-// otherwise they are all whole.
+// otherwise they are all whole. `next_b` starts a block like it, to be fetched meanwhile.
 template <class T>
-void MultiplyPanels(const Product& block, bool prefetch);
+void MultiplyPanels(const Product& block, bool prefetch, const std::byte* next_b = nullptr);
 // Here the rows of `a` and the columns of `b` are dense.
 template <class T>
 void MultiplyDots(const Product& block, bool prefetch);

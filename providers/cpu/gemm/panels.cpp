@@ -20,9 +20,11 @@ struct TileOperands {
   int64_t b_row_stride;
   std::byte* c;
   int64_t c_row_stride;
-  // How far ahead of each factor to prefetch, or zero in `b_ahead` for not at all.
-  int64_t a_ahead;
+  // How far ahead of b to prefetch, or zero for no prefetching at all.
   int64_t b_ahead;
+  // What a later tile will read, to be brought to the second-level cache a little at each step.
+  const std::byte* later;
+  int64_t later_step;
   // The lanes of the last vector that lie in c.
   int64_t last_lanes;
   T alpha;
@@ -69,6 +71,11 @@ void MultiplyTile(const TileOperands<Compute<S>>& tile) {
   } else {
     for (int i = 0; i < kRows; ++i)
       Prefetch<kVectors * sizeof(Vec<T>)>(tile.c + i * tile.c_row_stride);
+    const std::byte* later = tile.later;
+    const auto fetch_later = [&](int64_t steps_covered) KEYWAY_INLINE {
+      __builtin_prefetch(later, 0, 2);
+      later += steps_covered * tile.later_step;
+    };
     const auto fetch_and_step = [&]() KEYWAY_INLINE {
       Prefetch<kVectors * kLanes<T> * sizeof(S)>(b + tile.b_ahead);
       step();
@@ -76,13 +83,13 @@ void MultiplyTile(const TileOperands<Compute<S>>& tile) {
     // With half the sums to a step, the loop's own instructions would starve the FMA units.
     if constexpr (kVectorRegisters == 16 && kRows * kVectors == kTileRows * kTileVectors) {
       for (; steps >= 4; steps -= 4) {
-        __builtin_prefetch(a + tile.a_ahead, 0, 2);
+        fetch_later(4);
 #pragma GCC unroll 4
         for (int i = 0; i < 4; ++i) fetch_and_step();
       }
     }
     for (; steps != 0; --steps) {
-      __builtin_prefetch(a + tile.a_ahead, 0, 2);
+      fetch_later(1);
       fetch_and_step();
     }
   }
@@ -120,18 +127,22 @@ constexpr auto kPanelKernels = []<int... kIndex>(std::integer_sequence<int, kInd
 
 // A strip of a stays in the first-level cache while the panels pass it from the second.
 template <class T>
-void MultiplyPanels(const Product& block, bool prefetch) {
+void MultiplyPanels(const Product& block, bool prefetch, const std::byte* next_b) {
   const auto& microkernels = DispatchFactor<T>(
       block.b.dtype, []<class S>() -> auto& { return kPanelKernels<S>; });
+  const int64_t ahead = next_b && block.m > 3 * kTileRows ? kNearPrefetchBytes : kPrefetchBytes;
   TileOperands<T> tile{.depth = block.k,
                        .a_row_stride = block.a.row_stride,
                        .a_col_stride = block.a.col_stride,
                        .b_row_stride = block.b.row_stride,
                        .c_row_stride = block.c.row_stride,
-                       .b_ahead = prefetch ? std::min(kPrefetchBytes, block.b.panel_stride) : 0,
+                       .b_ahead = prefetch ? std::min(ahead, block.b.panel_stride) : 0,
                        .alpha = static_cast<T>(block.alpha),
                        .accumulate = block.accumulate || block.bias.data != nullptr};
-  for (int64_t row = 0, rows = 0; row < block.m; row += rows) {
+  // The strips share out the fetching of the next block.
+  const int64_t share = CeilDiv(block.b.row_stride, CeilDiv(block.m, kTileRows));
+  tile.later_step = next_b ? std::min<int64_t>(share, 64) : tile.a_col_stride;
+  for (int64_t row = 0, rows = 0, fetched = 0; row < block.m; row += rows) {
     // Two middling strips keep the FMA units busier than a full one and a sliver.
     const int64_t left = block.m - row;
     rows = left <= kTileRows ? left : left <= kTileRows + 2 ? left / 2 : kTileRows;
@@ -145,17 +156,19 @@ void MultiplyPanels(const Product& block, bool prefetch) {
     for (int64_t col = 0; col < block.n; col += kPanelWidth<T>) {
       const int64_t cols = std::min(kPanelWidth<T>, block.n - col);
       const int64_t whole_vectors = (cols - 1) / kLanes<T>;
-      // Each tile of a strip fetches one row of the next.
-      tile.a_ahead = (rows + col / kPanelWidth<T> % kTileRows) * tile.a_row_stride;
+      // Failing that, each tile of a strip fetches one row of the next.
+      tile.later = next_b ? next_b + (tile.b - block.b.data) + fetched
+                          : tile.a + (rows + col / kPanelWidth<T> % kTileRows) * tile.a_row_stride;
       tile.last_lanes = cols - whole_vectors * kLanes<T>;
       microkernels[(rows - 1) * kTileVectors + whole_vectors](tile);
       tile.b += block.b.panel_stride;
       tile.c += kPanelWidth<T> * sizeof(T);
     }
+    fetched += tile.later_step * block.k;
   }
 }
 
-template void MultiplyPanels<float>(const Product&, bool);
-template void MultiplyPanels<double>(const Product&, bool);
+template void MultiplyPanels<float>(const Product&, bool, const std::byte*);
+template void MultiplyPanels<double>(const Product&, bool, const std::byte*);
 
 }  // namespace keyway::cpu

@@ -68,7 +68,8 @@ void Multiply(kw::Call call, const ProductScratch& scratch) {
                  .k = a.dim(-1),
                  .a = {nullptr, a.dtype(), batch.row_stride(), a.stride(-1)},
                  .b = FactorB(kOp, call.input(1)),
-                 .c = {nullptr, y.dtype(), y.dim(-1) * size, size}};
+                 .c = {nullptr, y.dtype(), y.dim(-1) * size, size},
+                 .cold_b = call.input(1).packing() != 0};
   if (const kw::Tensor bias = kOp == Op::kLinear ? call.input(2) : kw::Tensor()) {
     shared.bias = {bias.data(), bias.dtype(), 0, bias.stride(0)};
   }
