@@ -50,7 +50,7 @@ enum class PoolKind { kMax, kAvg };
 // The part of x, padding aside, that one element of pool2d's result comes from.
 class Window {
  public:
-  Window(kw::Call call, const Index& pooled) : x_(call.input(0)), corner_(pooled) {
+  Window(kw::Call call, Array x, const Index& pooled) : x_(x), corner_(pooled) {
     const auto kernel = call.attr(1).ints(), stride = call.attr(2).ints(),
                padding = call.attr(3).ints();
     for (int a = 0; a < 2; ++a) {
@@ -87,10 +87,9 @@ class Window {
   double divisor_ = 1;
 };
 
-void Pool2d(kw::Call call) {
-  const Array x = call.input(0), y = call.output();
+void Pool(kw::Call call, Array x, Array y) {
   ForEachIndex(y.dims(), [&](const Index& i) {
-    const Window window(call, i);
+    const Window window(call, x, i);
     if (call.attr(0).choice<PoolKind>() == PoolKind::kMax)
       return y[i].CopyBits(x[window.Largest()]);
     double sum = 0;
@@ -99,11 +98,24 @@ void Pool2d(kw::Call call) {
   });
 }
 
+void Pool2d(kw::Call call) { Pool(call, call.input(0), call.output()); }
+
+void Pool2dNhwc(kw::Call call) {
+  const auto channels_first = [](kw_tensor tensor) {
+    std::rotate(tensor.dims + 1, tensor.dims + 3, tensor.dims + 4);
+    std::rotate(tensor.strides + 1, tensor.strides + 3, tensor.strides + 4);
+    return tensor;
+  };
+  const kw_tensor x = channels_first(*call.input(0).raw()),
+                  y = channels_first(*call.output().raw());
+  Pool(call, kw::Tensor(&x), kw::Tensor(&y));
+}
+
 void Pool2dBackward(kw::Call call, const Totals& totals) {
-  const Array dy = call.input(1);
+  const Array x = call.input(0), dy = call.input(1);
   totals.Clear();
   ForEachIndex(dy.dims(), [&](const Index& i) {
-    const Window window(call, i);
+    const Window window(call, x, i);
     if (call.attr(0).choice<PoolKind>() == PoolKind::kMax) {
       totals[window.Largest()] += dy[i];
     } else {
@@ -167,7 +179,7 @@ void Interpolate(kw::Call call) {
 
 KEYWAY_KERNELS(kw::Kernel<Im2Col>("im2col"), kw::Kernel<Im2Col>("im2col3d"),
                kw::Kernel<Col2Im>("col2im"), kw::Kernel<Pool2d>("pool2d"),
-               kw::Kernel<Pool2dBackward>("pool2d_backward"),
+               kw::Kernel<Pool2dNhwc>("pool2d_nhwc"), kw::Kernel<Pool2dBackward>("pool2d_backward"),
                kw::Kernel<Interpolate>("interpolate"));
 
 }  // namespace
