@@ -26,9 +26,11 @@ class Scheduler {
     if (Bytes(graph_.node(id).outputs) == 0) return {};
     if (fold_ && Foldable(graph_.node(id))) return Fold(graph_.node(id), *plan);
     // Another layout may bring another kernel, with other needs.
-    while (KW_TRY(CopyAwkwardInputs(id, *plan)))
+    std::vector<NodeId> copies_back;
+    while (KW_TRY(CopyAwkwardInputs(id, *plan)) || KW_TRY(DivertOutputs(id, *plan, copies_back)))
       plan = KW_TRY(planner_.PlanFor(graph_.CallOf(graph_.node(id))));
     steps_.push_back({id, std::move(plan)});
+    for (const NodeId copy : copies_back) KW_TRY(AddCopy(copy));
     return {};
   }
 
@@ -78,23 +80,60 @@ class Scheduler {
     return false;
   }
 
-  // Whether it added any copy.
+  // The arena is aligned for every kernel, but a view or a borrowed tensor may not be.
+  bool Misaligned(TensorId id, const Claim::Operand& operand) const {
+    const GraphTensor& tensor = graph_.tensor(id);
+    const auto base = reinterpret_cast<uintptr_t>(graph_.tensor(tensor.root).place.data());
+    return (base + tensor.offset) % operand.alignment != 0;
+  }
+
+  // The node of a copy, or kNoId where the policy leaves no kernel for one. The plan then copies by
+  // itself.
+  Result<NodeId> MakeCopy(TensorId from, std::span<const TensorId> into = {}) {
+    const NodeId id =
+        graph_.tensor(KW_TRY(graph_.Apply("contiguize", {&from, 1}, {}, into))[0]).node;
+    return planner_.Preview(graph_.CallOf(graph_.node(id))) ? id : kNoId;
+  }
+
+  // These two say whether they changed the node.
   Result<bool> CopyAwkwardInputs(NodeId id, const Plan& plan) {
-    bool copied = false;
+    bool changed = false;
     for (size_t i = 0; i < graph_.node(id).inputs.size(); ++i) {
-      const TensorId input = graph_.node(id).inputs[i];
-      if (input == kNoId) continue;
-      const bool endangered = Endangered(graph_.node(id), i, plan);
-      if (!endangered && (IsContiguous(graph_.geometry(input)) || !plan.CopiesToDense(i))) continue;
-      const TensorId copy = KW_TRY(graph_.Apply("contiguize", {&input, 1}))[0];
-      // The plan makes the copy itself where the policy leaves no kernel for it.
-      const NodeId copier = graph_.tensor(copy).node;
-      if (!planner_.Preview(graph_.CallOf(graph_.node(copier)))) continue;
-      KW_TRY(AddCopy(copier));
-      graph_.node(id).inputs[i] = copy;
-      copied = true;
+      const Node& node = graph_.node(id);
+      const TensorId input = node.inputs[i];
+      if (input == kNoId || plan.Packed(i)) continue;
+      const bool awkward =
+          Endangered(node, i, plan) ||
+          (plan.CopiesToDense(i) && !IsContiguous(graph_.geometry(input))) ||
+          (plan.native() &&
+           Misaligned(input, plan.kernel().claim->inputs[node.call->DeclaredInput(i)]));
+      const NodeId copy = awkward ? KW_TRY(MakeCopy(input)) : kNoId;
+      if (copy == kNoId) continue;
+      KW_TRY(AddCopy(copy));
+      graph_.node(id).inputs[i] = graph_.node(copy).result();
+      changed = true;
     }
-    return copied;
+    return changed;
+  }
+
+  // A result whose target is misaligned is computed in the arena, and copied from there.
+  Result<bool> DivertOutputs(NodeId id, const Plan& plan, std::vector<NodeId>& copies_back) {
+    const size_t before = copies_back.size();
+    for (size_t i = 0; i < graph_.node(id).outputs.size() && plan.native(); ++i) {
+      const TensorId output = graph_.node(id).outputs[i];
+      if (output == kNoId || plan.call().op->outputs[i].partial ||
+          !Misaligned(output, plan.kernel().claim->outputs[i]))
+        continue;
+      const TensorId spare =
+          KW_TRY(graph_.AddLeaf(InLayout(graph_.geometry(output), Layout::kContiguous)));
+      const NodeId copy = KW_TRY(MakeCopy(spare, {&output, 1}));
+      if (copy == kNoId) continue;
+      graph_.tensor(spare).node = id;
+      graph_.node(id).outputs[i] = spare;
+      graph_.node(copy).outputs = {output};
+      copies_back.push_back(copy);
+    }
+    return copies_back.size() > before;
   }
 
   Status AddCopy(NodeId id) {

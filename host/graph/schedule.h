@@ -11,9 +11,9 @@ struct Scheduled {
   std::shared_ptr<const Plan> plan;
 };
 
-// Plans the nodes in `order`. Views and empty nodes need no step. A copy is added before a node
-// whose kernel cannot take an input as it lies, so that a run has nothing to allocate. With `fold`,
-// a node that reads only constants runs now, and its results become constants.
+// Plans the nodes in `order`. Views and empty nodes need no step. A copy is added beside a node
+// whose kernel cannot take an operand as it lies, so that a run has nothing to allocate. With
+// `fold`, a node that reads only constants runs now, and its results become constants.
 Result<std::vector<Scheduled>> Schedule(Graph& graph, std::span<const NodeId> order,
                                         std::span<const TensorId> outputs, Planner& planner,
                                         bool fold);

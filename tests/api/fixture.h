@@ -3,12 +3,16 @@
 
 #include <gmock/gmock.h>
 
+#include <atomic>
 #include <numeric>
 #include <vector>
 
 #include "keyway/keyway.hpp"
 
 namespace keyway {
+
+// Calls of operator new, anywhere in the process.
+inline std::atomic<int> allocations = 0;
 
 inline Options ProbeOptions() {
   static const char* const kDirs[] = {PACKS_DIR, nullptr};

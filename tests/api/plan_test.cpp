@@ -1,17 +1,12 @@
 // Plans and one-shot calls, through the public API alone.
-#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <thread>
 
 #include "api/fixture.h"
 
-namespace {
-std::atomic<int> allocations = 0;
-}
-
 void* operator new(size_t size) {
-  ++allocations;
+  ++keyway::allocations;
   return std::malloc(size + 1);
 }
 void operator delete(void* memory) noexcept { std::free(memory); }
