@@ -1,4 +1,4 @@
-// What a graph costs beside its kernels: time for each node, time to compile, and memory.
+// What compiling a graph costs in time, and its arena in memory. overhead.cpp times a run.
 #include <fmt/core.h>
 
 #include <chrono>
@@ -72,23 +72,9 @@ struct Transformer {
   std::vector<Value> weights;
 };
 
-void TimeForEachNode(const keyway::Host& host) {
-  fmt::print("{:>8}{:>28}\n", "nodes", "ns a node, with its kernel");
-  for (const int nodes : {1000, 10'000, 100'000}) {
-    float data = 1;
-    Graph graph = Unlimited(host);
-    const Value x = graph.Leaf(keyway::Tensor(&data, {1}));
-    Value y = x;
-    for (int i = 0; i < nodes; i += 2) y = graph("maximum", {graph("relu", {y}), x});
-    keyway::Program program = graph.Compile({y});
-    const double seconds = BestSeconds(5'000'000 / nodes, [&] { program.Run(); });
-    fmt::print("{:8}{:28.1f}\n", nodes, seconds / nodes * 1e9);
-  }
-}
-
 void TimeToCompile(const keyway::Host& host) {
   constexpr int kNodesInALayer = 28;
-  fmt::print("\n{:>8}{:>14}{:>14}\n", "nodes", "compile, ms", "us a node");
+  fmt::print("{:>8}{:>14}{:>14}\n", "nodes", "compile, ms", "us a node");
   for (const int wanted : {10'000, 25'000, 50'000, 100'000}) {
     Transformer model{Unlimited(host), 16, 128};
     const Value y = model.Layers(wanted / kNodesInALayer);
@@ -121,7 +107,6 @@ void Memory(const keyway::Host& host) {
 
 int main() try {
   const keyway::Host host;
-  TimeForEachNode(host);
   TimeToCompile(host);
   Memory(host);
 } catch (const std::exception& error) {

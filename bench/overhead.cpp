@@ -1,12 +1,12 @@
-// What the host adds to a call: a kernel called directly, through a prepared plan, and as a
-// repeated one-shot call. The kernel is the cpu provider's own, on one element.
+// What the host adds to a call: a kernel called directly, through a prepared plan, as a repeated
+// one-shot call, and as a node of a graph. The kernel is the cpu provider's own, on one element.
 #include <dlfcn.h>
 #include <fmt/core.h>
 #include <keyway/abi/provider.h>
 
 #include <algorithm>
 #include <chrono>
-#include <keyway/keyway.hpp>
+#include <keyway/graph.hpp>
 #include <string_view>
 #include <vector>
 
@@ -48,14 +48,26 @@ class BareProvider {
   kw_instance instance_{.struct_size = sizeof(kw_instance), .message = message_};
 };
 
-// Keeps the least time for one call, in nanoseconds.
+constexpr int kCalls = 10'000;
+
+// Keeps the least time for one call, in nanoseconds. The function makes `calls` of them.
 template <class Function>
-void Time(double& best, Function function) {
-  constexpr int kCalls = 2000;
+void Time(double& best, Function function, int calls = 1) {
   const auto start = std::chrono::steady_clock::now();
-  for (int i = 0; i < kCalls; ++i) function();
+  for (int i = 0; i < kCalls; i += calls) function();
   const std::chrono::duration<double, std::nano> elapsed = std::chrono::steady_clock::now() - start;
   best = std::min(best, elapsed.count() / kCalls);
+}
+
+// Each node takes the result of the last.
+keyway::Program Chain(const keyway::Host& host, const char* op, size_t inputs, const float* x) {
+  keyway::Graph graph(host);
+  std::vector<keyway::Value> operands(inputs, graph.Leaf(keyway::Tensor(x, {1})));
+  for (int i = 0; i < kCalls; ++i) operands[0] = graph(op, operands);
+  keyway::Program program = graph.Compile({operands[0]});
+  if (!program.Describe().starts_with(fmt::format("{} steps", kCalls)))
+    throw std::runtime_error("the compiler shortened the chain");
+  return program;
 }
 
 }  // namespace
@@ -71,20 +83,25 @@ int main() try {
   const keyway::Tensor a(data, {1}), b(data + 1, {1}), y(data + 2, {1});
   const std::vector<keyway::Operand> outputs = {y};
 
-  fmt::print("{:6}{:>12}{:>12}{:>16}\n", "op", "direct, ns", "plan adds", "one-shot adds");
+  fmt::print("{:6}{:>12}{:>12}{:>16}{:>18}\n", "op", "direct, ns", "plan adds", "one-shot adds",
+             "graph node adds");
   for (const char* op : {"relu", "add"}) {
     std::vector<keyway::Operand> inputs = {a};
     if (op == std::string_view("add")) inputs.emplace_back(b);
     const keyway::Plan plan = host.Prepare(op, inputs, outputs);
     const kw_kernel& kernel = bare.Find(plan.kernel());
     const kw_call call = bare.Call(inputs, outputs);
-    double direct = 1e9, planned = 1e9, one_shot = 1e9;
-    for (int round = 0; round < 1000; ++round) {
+    keyway::Program chain = Chain(host, op, inputs.size(), data);
+    double direct = 1e9, planned = 1e9, one_shot = 1e9, node = 1e9;
+    for (int round = 0; round < 300; ++round) {
       Time(direct, [&] { kernel.run(&call); });
       Time(planned, [&] { plan.Run(inputs, outputs, nullptr); });
       Time(one_shot, [&] { host.Run(op, inputs, outputs); });
+      Time(
+          node, [&] { chain.Run(); }, kCalls);
     }
-    fmt::print("{:6}{:12.1f}{:12.1f}{:16.1f}\n", op, direct, planned - direct, one_shot - direct);
+    fmt::print("{:6}{:12.1f}{:12.1f}{:16.1f}{:18.1f}\n", op, direct, planned - direct,
+               one_shot - direct, node - direct);
   }
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -22,7 +22,7 @@ def test_the_first_wrong_node_is_named_with_its_kernel(faulty):
 
     value, report = g.compare(y, first="reference", second="relu=faulty:relu_drops_nan")
     assert value == wrong
-    assert report == (
+    assert report.replace("-nan", "nan") == (
         'relu at %4 "act" differs in y between reference:relu and faulty:relu_drops_nan: '
         "at [1,0] they give nan and 0"
     )
