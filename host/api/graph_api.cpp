@@ -53,7 +53,7 @@ kw_error* kw_graph_create(kw_host* host, const kw_graph_limits* limits, kw_graph
     };
     *graph = new kw_graph{
         *host->dispatcher,
-        Graph(host->dispatcher->registry().catalogue(),
+        Graph(host->dispatcher->registry(),
               {either(given.tensors, usual.tensors), either(given.nodes, usual.nodes),
                either(given.elements, usual.elements), either(given.bytes, usual.bytes)})};
     return {};

@@ -24,7 +24,7 @@ kw_error* kw_graph_compile(kw_graph* graph, const kw_compile_options* options,
       return Fail(KW_INVALID_ARGUMENT, "compiling needs options, with their struct_size set");
     const kw_compile_options given = Widened(options);
     const auto outputs = KW_TRY(graph->Ids(given.outputs, given.output_count));
-    const CompileOptions how{KW_TRY(ToPolicy(given.policy)), given.literal != 0};
+    const CompileOptions how{KW_TRY(ToPolicy(given.policy)), given.literal != 0, given.device};
     auto compiled = KW_TRY(Compile(graph->host, graph->graph, outputs, how));
     *program = new kw_program{std::move(compiled), graph->codec};
     return {};

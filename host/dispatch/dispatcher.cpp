@@ -77,6 +77,7 @@ const Registry& Dispatcher::registry() const { return *impl_->registry; }
 Evidence& Dispatcher::evidence() const { return *impl_->evidence; }
 PackedConstants& Dispatcher::constants() const { return impl_->constants; }
 const Policy& Dispatcher::policy() const { return impl_->policy; }
+bool Dispatcher::locked() const { return !impl_->lockfile.empty(); }
 
 Dispatcher::Explanation Dispatcher::Explain(const Call& call, const Policy& policy) const {
   return Choose(call, policy, true);
@@ -116,11 +117,23 @@ Result<std::unique_ptr<Plan>> Dispatcher::MakePlan(const Call& call, const Polic
   return Explain(call, policy).plan;
 }
 
+Result<std::unique_ptr<Plan>> Dispatcher::MakeTransfer(const Call& call) const {
+  const bool up = !IsCpu(DeviceOf(call));
+  const Device device =
+      KW_TRY(registry().devices().Open(up ? DeviceOf(call) : call.inputs[0].device));
+  return Plan::MakeTransfer(call, device,
+                            {registry().dtypes(), impl_->services, impl_->constants, nullptr,
+                             up ? "upload" : "download"});
+}
+
 Status Dispatcher::Run(const Call& call, const Policy& policy) const {
-  const std::unique_ptr<Plan> plan = KW_TRY(MakePlan(call, policy));
+  return Run(*KW_TRY(MakePlan(call, policy)), call);
+}
+
+Status Dispatcher::Run(const Plan& plan, const Call& call) const {
   const Device device = KW_TRY(registry().devices().Open(DeviceOf(call)));
-  const Memory workspace = KW_TRY(device.Allocate(plan->workspace_size()));
-  KW_TRY(plan->Run(call, workspace.get()));
+  const Memory workspace = KW_TRY(device.Allocate(plan.workspace_size()));
+  KW_TRY(plan.Run(call, workspace.get()));
   return device.Synchronize(nullptr);
 }
 

@@ -34,9 +34,14 @@ class Dispatcher {
   PackedConstants& constants() const;
   // With the environment's part filled in.
   const Policy& policy() const;
+  // Whether it follows a lockfile.
+  bool locked() const;
 
   // Chooses and prepares a kernel, passing it through the gate on first use.
   Result<std::unique_ptr<Plan>> MakePlan(const Call& call, const Policy& policy = {}) const;
+
+  // As Plan::MakeTransfer.
+  Result<std::unique_ptr<Plan>> MakeTransfer(const Call& call) const;
 
   // Every alternative for the call, the chosen one first, and the plan unless no kernel may serve.
   struct Explanation {
@@ -47,6 +52,7 @@ class Dispatcher {
 
   // Plans and runs a call whose operands all have data, and waits for it.
   Status Run(const Call& call, const Policy& policy = {}) const;
+  Status Run(const Plan& plan, const Call& call) const;
 
   // The kernels at a key that could be chosen, best first.
   std::vector<const Kernel*> Ranked(const Key& key) const;

@@ -28,6 +28,7 @@ class Lockfile {
     std::vector<const Kernel*> kernels;
   };
   std::vector<Entry> entries() const;
+  bool empty() const { return entries_.empty(); }
 
  private:
   using Place = std::tuple<std::string, int32_t, OperandDTypes, std::string>;

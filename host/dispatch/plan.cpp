@@ -215,7 +215,7 @@ void Plan::ChooseDirectPath() {
       std::ranges::any_of(slots_, [](const Slot& slot) { return slot.staged_at >= 0; });
   const bool empty = std::ranges::all_of(
       call_.outputs, [](const kw_tensor& output) { return ByteSize(output) == 0; });
-  if (copies || empty || offloaded_ || context_.trace != nullptr ||
+  if (copies || empty || !launch_ || context_.trace != nullptr ||
       input_count_ > kMostDirectInputs) {
     run_directly_ = [](const Plan&, Operands, const kw_tensor* const*, void*, void*, char*) {
       return kNotDirect;

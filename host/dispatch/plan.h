@@ -39,6 +39,12 @@ class Plan {
   static Result<std::unique_ptr<Plan>> Make(const Kernel& kernel, const Call& call,
                                             const Context& context);
 
+  // For a contiguize between the host and a device, whose operands have the same strides. It has no
+  // kernel, and a copy to the host waits for the stream.
+  static std::unique_ptr<Plan> MakeTransfer(const Call& call, const Device& device,
+                                            const Context& context);
+  bool transfers() const { return !carrier_.is_cpu(); }
+
   const Call& call() const { return call_; }
   const Kernel& kernel() const { return offloaded_ ? offloaded_->kernel() : launch_->kernel(); }
   const char* kernel_name() const {
@@ -115,6 +121,7 @@ class Plan {
   Result<Copier> MakeCopier(const Kernel& kernel, const kw_tensor& from, const kw_tensor& to) const;
   void ChooseDirectPath();
   Status RunCarefully(Operands inputs, Operands outputs, void* workspace, void* stream) const;
+  Status Carry(const kw_tensor& from, const kw_tensor& to, void* stream) const;
   Status CheckReshaped(std::span<const kw_tensor> operands) const;
 
   Call call_;
@@ -123,6 +130,7 @@ class Plan {
   std::unique_ptr<Offloaded> offloaded_;  // In the place of a launch.
   std::vector<Slot> slots_;               // Inputs, then outputs.
   std::vector<Copier> copiers_;           // For the slots that are staged.
+  Device carrier_;                        // Of a transfer.
   size_t workspace_size_ = 0;
   size_t input_count_ = call_.inputs.size(), output_count_ = call_.outputs.size();
   decltype(&RunDirectly<0>) run_directly_ = nullptr;

@@ -147,6 +147,7 @@ class Plan::Staging {
 };
 
 Status Plan::RunCarefully(Operands inputs, Operands outputs, void* workspace, void* stream) const {
+  if (transfers()) return Carry(*inputs[0], *outputs[0], stream);
   if (workspace_size_ > 0 &&
       (workspace == nullptr || reinterpret_cast<uintptr_t>(workspace) % Buffer::kAlignment != 0)) {
     return Fail(KW_INVALID_ARGUMENT, "{}: the plan needs a workspace of {} bytes, aligned to {}",

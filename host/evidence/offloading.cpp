@@ -14,6 +14,14 @@ constexpr double kOffloadReach = 2;
 // The work for each element that travels.
 double Intensity(const Call& call) { return Effort(call) / static_cast<double>(Elements(call)); }
 
+double Traffic(const Call& call) {
+  int64_t bytes = 1;
+  for (size_t i = 0; i < call.inputs.size(); ++i)
+    bytes += call.IsConstant(i) ? 0 : ByteSize(call.inputs[i]);
+  for (const kw_tensor& output : call.outputs) bytes += ByteSize(output);
+  return static_cast<double>(bytes);
+}
+
 }  // namespace
 
 std::optional<OffloadCosts> CostsOfOffload(const Kernel& kernel, const Call& call,
@@ -31,7 +39,7 @@ std::optional<OffloadCosts> CostsOfOffload(const Kernel& kernel, const Call& cal
     if (nearest->distance > kOffloadReach && !outgrows) continue;
     const double lead = nearest->a.seconds / nearest->b.seconds;
     if (!costs || lead < costs->on_host.seconds / costs->offloaded.seconds)
-      costs = {rival, nearest->a, nearest->b, scale};
+      costs = {rival, nearest->a, nearest->b, scale, std::min(Traffic(call), Traffic(*timed))};
   }
   return costs;
 }

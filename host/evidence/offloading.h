@@ -1,6 +1,7 @@
 // What stored timings say of sending a call's tensors from the host to a device.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "evidence/evidence.h"
@@ -13,7 +14,15 @@ struct OffloadCosts {
   Timing on_host, offloaded;
   // How much more work the call is than the one that was timed.
   double scale;
+  // The bytes that travel for the call, or for the one that was timed if those are fewer.
+  double traffic;
 
+  // Estimates for the call. What a device costs does not shrink with it.
+  double HostSeconds() const { return on_host.seconds * scale; }
+  double KernelSeconds() const { return offloaded.kernel_seconds * std::max(scale, 1.0); }
+  double TransferSeconds(int64_t bytes) const {
+    return (offloaded.seconds - offloaded.kernel_seconds) * static_cast<double>(bytes) / traffic;
+  }
   bool wins() const { return on_host.seconds > kTunedMargin * offloaded.seconds; }
 };
 

@@ -1,5 +1,7 @@
 #include "graph/access.h"
 
+#include "dispatch/transfer.h"
+
 namespace keyway::host {
 namespace {
 
@@ -11,8 +13,6 @@ Result<kw_tensor> Readable(const Graph& graph, TensorId id) {
     return Fail(KW_INVALID_ARGUMENT,
                 "{} has no storage; allocate it, or compile it as an output and run that",
                 graph.Label(id));
-  if (tensor.device.kind != KW_DEVICE_CPU)
-    return Fail(KW_UNAVAILABLE, "{} is on a device", graph.Label(id));
   return tensor;
 }
 
@@ -42,16 +42,30 @@ Result<kw_tensor> AsTensor(const Graph& graph, TensorId id, kw_dtype dtype, cons
   return MakeTensor(dtype, Shape(geometry), const_cast<void*>(elements));
 }
 
-Result<OwnedTensor> DenseCopy(const kw_tensor& tensor) {
+// On the host.
+Result<OwnedTensor> DenseCopy(const Device& device, const kw_tensor& tensor) {
   OwnedTensor copy = KW_TRY(OwnedTensor::Allocate(KW_TRY(MakeTensor(tensor.dtype, Shape(tensor)))));
-  CopyTensor(tensor, copy.view);
+  KW_TRY(device.Download(tensor, copy.view, nullptr));
   return copy;
+}
+
+Status Overwrite(const Device& device, const kw_tensor& from, const kw_tensor& to) {
+  KW_TRY(device.Upload(from, to, nullptr));
+  return device.Synchronize(nullptr);
+}
+
+// Some bytes of a contiguous tensor.
+Result<kw_tensor> BytesOf(const void* data, size_t offset, size_t size) {
+  return MakeTensor(KW_U8, Dims{static_cast<int64_t>(size)},
+                    static_cast<std::byte*>(const_cast<void*>(data)) + offset);
 }
 
 }  // namespace
 
 Result<OwnedTensor> Converted(const Dispatcher& host, const kw_tensor& tensor, kw_dtype dtype) {
-  if (tensor.dtype == dtype) return DenseCopy(tensor);
+  const Device device = KW_TRY(host.registry().devices().Open(tensor.device));
+  if (tensor.dtype == dtype) return DenseCopy(device, tensor);
+  if (!device.is_cpu()) return Converted(host, KW_TRY(DenseCopy(device, tensor)).view, dtype);
   const bool decodes = IsBlockType(tensor.dtype), encodes = IsBlockType(dtype);
   if ((decodes || encodes) && tensor.dtype != KW_F32 && dtype != KW_F32)
     return Converted(host, KW_TRY(Converted(host, tensor, KW_F32)).view, dtype);
@@ -69,18 +83,24 @@ Result<OwnedTensor> Converted(const Dispatcher& host, const kw_tensor& tensor, k
 Status GetBytes(const Graph& graph, TensorId id, size_t offset, std::span<std::byte> bytes) {
   OwnedTensor dense{KW_TRY(Readable(graph, id))};
   KW_TRY(CheckRange(graph, id, offset, bytes.size()));
-  if (!IsContiguous(dense.view)) dense = KW_TRY(DenseCopy(dense.view));
-  std::copy_n(static_cast<const std::byte*>(dense.view.data) + offset, bytes.size(), bytes.data());
-  return {};
+  if (!IsContiguous(dense.view))
+    dense = KW_TRY(DenseCopy(KW_TRY(graph.Open(dense.view.device)), dense.view));
+  return KW_TRY(graph.Open(dense.view.device))
+      .Download(KW_TRY(BytesOf(dense.view.data, offset, bytes.size())),
+                KW_TRY(BytesOf(bytes.data(), 0, bytes.size())), nullptr);
 }
 
 Status SetBytes(Graph& graph, TensorId id, size_t offset, std::span<const std::byte> bytes) {
   const kw_tensor tensor = KW_TRY(Writable(graph, id));
   KW_TRY(CheckRange(graph, id, offset, bytes.size()));
-  const OwnedTensor dense = IsContiguous(tensor) ? OwnedTensor{tensor} : KW_TRY(DenseCopy(tensor));
+  const Device device = KW_TRY(graph.Open(tensor.device));
+  if (IsContiguous(tensor)) {
+    return Overwrite(device, KW_TRY(BytesOf(bytes.data(), 0, bytes.size())),
+                     KW_TRY(BytesOf(tensor.data, offset, bytes.size())));
+  }
+  const OwnedTensor dense = KW_TRY(DenseCopy(device, tensor));
   std::ranges::copy(bytes, static_cast<std::byte*>(dense.view.data) + offset);
-  if (dense.owner) CopyTensor(dense.view, tensor);
-  return {};
+  return Overwrite(device, dense.view, tensor);
 }
 
 Status ReadElements(const Dispatcher& host, const Graph& graph, TensorId id, kw_dtype dtype,
@@ -89,8 +109,7 @@ Status ReadElements(const Dispatcher& host, const Graph& graph, TensorId id, kw_
   const kw_tensor to = KW_TRY(AsTensor(graph, id, dtype, elements, count));
   if (from.view.dtype != dtype)
     from = KW_TRY(Converted(host, from.view, dtype).In(graph.Label(id)));
-  CopyTensor(from.view, to);
-  return {};
+  return Transfer(host, from.view, to, nullptr);
 }
 
 Status WriteElements(const Dispatcher& host, Graph& graph, TensorId id, kw_dtype dtype,
@@ -98,8 +117,7 @@ Status WriteElements(const Dispatcher& host, Graph& graph, TensorId id, kw_dtype
   const kw_tensor to = KW_TRY(Writable(graph, id));
   OwnedTensor from{KW_TRY(AsTensor(graph, id, dtype, elements, count))};
   if (dtype != to.dtype) from = KW_TRY(Converted(host, from.view, to.dtype).In(graph.Label(id)));
-  CopyTensor(from.view, to);
-  return {};
+  return Overwrite(KW_TRY(graph.Open(to.device)), from.view, to);
 }
 
 }  // namespace keyway::host

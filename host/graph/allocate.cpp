@@ -1,13 +1,14 @@
 #include "graph/allocate.h"
 
-#include <cstring>
+#include <tuple>
 #include <unordered_map>
 
 namespace keyway::host {
 
-Result<Place> NewPlace(const kw_tensor& geometry) {
-  const Extent extent = ExtentOf(geometry);
-  return Place{KW_TRY(Storage::Allocate(geometry.device, extent.size())), -extent.low};
+Result<Place> NewPlace(const Graph& graph, TensorId id) {
+  const Extent extent = ExtentOf(graph.geometry(id));
+  const Device device = KW_TRY(graph.Open(graph.geometry(id).device));
+  return Place{KW_TRY(Storage::Allocate(device, extent.size())), -extent.low};
 }
 
 Status Allocate(Graph& graph, std::span<const TensorId> tensors) {
@@ -15,7 +16,7 @@ Status Allocate(Graph& graph, std::span<const TensorId> tensors) {
   for (const TensorId id : tensors) {
     const TensorId root = graph.tensor(id).root;
     if (!graph.tensor(root).place && !places.contains(root))
-      places[root] = KW_TRY(NewPlace(graph.geometry(root)).In(graph.Label(root)));
+      places[root] = KW_TRY(NewPlace(graph, root).In(graph.Label(root)));
   }
   for (auto& [root, place] : places) graph.tensor(root).place = std::move(place);
   return {};
@@ -52,7 +53,8 @@ Status PlaceAt(Graph& graph, std::span<const TensorId> tensors, Ints offsets) {
       return Fail(KW_LIMIT, "{}: its offset is over the limit of 2^56 bytes", label);
     size = std::max(size, offsets[i] + extent.high);
   }
-  const std::shared_ptr<Storage> buffer = KW_TRY(Storage::Allocate(device, size));
+  const std::shared_ptr<Storage> buffer =
+      KW_TRY(Storage::Allocate(KW_TRY(graph.Open(device)), size));
   for (size_t i = 0; i < tensors.size(); ++i)
     graph.tensor(tensors[i]).place = {.storage = buffer, .offset = offsets[i], .placed = true};
   return {};
@@ -65,18 +67,25 @@ Result<Graph> DeepCopy(const Graph& graph) {
     if (tensor.place && !tensor.Has(KW_VALUE_CONSTANT))
       originals.push_back(tensor.place.storage.get());
   }
-  std::ranges::sort(originals, {}, &Storage::data);
+  std::ranges::sort(originals, {}, [](const Storage* storage) {
+    return std::tuple(storage->device().kind, storage->device().index, storage->data());
+  });
 
   // Borrowed storage may overlap, so each run of overlapping storage is copied as one.
   std::unordered_map<const Storage*, Place> copies;
   for (auto first = originals.begin(), last = first; first != originals.end(); first = last) {
     const std::byte* const begin = (*first)->data();
     const std::byte* end = begin + (*first)->size();
-    for (++last; last != originals.end() && (*last)->data() < end; ++last)
+    const Device device = KW_TRY(graph.Open((*first)->device()));
+    for (++last; last != originals.end() && SameDevice((*last)->device(), device.id()) &&
+                 (*last)->data() < end;
+         ++last)
       end = std::max<const std::byte*>(end, (*last)->data() + (*last)->size());
     const int64_t lead = reinterpret_cast<uintptr_t>(begin) % Buffer::kAlignment;
-    const auto storage = KW_TRY(Storage::Allocate((*first)->device(), lead + (end - begin)));
-    std::memcpy(storage->data() + lead, begin, end - begin);
+    const auto storage = KW_TRY(Storage::Allocate(device, lead + (end - begin)));
+    KW_TRY(device.Complete([&] {
+      return device.Copy(storage->data() + lead, begin, end - begin, KW_COPY_ON_DEVICE, nullptr);
+    }));
     for (const Storage* original : std::span(first, last))
       copies[original] = {storage, lead + (original->data() - begin)};
   }

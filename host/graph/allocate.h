@@ -5,8 +5,8 @@
 
 namespace keyway::host {
 
-// Zeroed storage of its own for a tensor of that geometry.
-Result<Place> NewPlace(const kw_tensor& geometry);
+// Zeroed storage of its own for a tensor, on its device.
+Result<Place> NewPlace(const Graph& graph, TensorId id);
 
 // As kw_graph_allocate() and kw_graph_place().
 Status Allocate(Graph& graph, std::span<const TensorId> tensors);

@@ -2,6 +2,7 @@
 
 #include "graph/fuse.h"
 #include "graph/order.h"
+#include "graph/relocate.h"
 
 namespace keyway::host {
 namespace {
@@ -54,11 +55,10 @@ bool PlacesItsOwn(const Graph& graph) {
   return false;
 }
 
-}  // namespace
-
-Result<std::unique_ptr<Program>> Compile(const Dispatcher& host, Graph& graph,
-                                         std::span<const TensorId> outputs,
-                                         const CompileOptions& options) {
+// With `by_timings`, groups of nodes may move to a device that no one asked for.
+Result<std::unique_ptr<Program>> Translate(const Dispatcher& host, Graph& graph,
+                                           std::span<const TensorId> outputs,
+                                           const CompileOptions& options, bool by_timings) {
   Graph work = graph;
   work.limits() = {INT64_MAX, INT64_MAX, INT64_MAX, INT64_MAX};
   KW_TRY(SettleStorage(work, outputs));
@@ -67,11 +67,14 @@ Result<std::unique_ptr<Program>> Compile(const Dispatcher& host, Graph& graph,
   const bool optimize = !options.literal && !PlacesItsOwn(work);
   Planner planner(host, options.policy);
   const auto has_kernel = [&](const Call& call) {
-    const Result<std::shared_ptr<const Plan>> plan = planner.Preview(call);
+    const Result<std::shared_ptr<const Plan>> plan = planner.Preview(IsCpu(options.device) ? call : MovedTo(call, options.device));
     return plan && (*plan)->native();
   };
   if (optimize) KW_TRY(Fuse(work, outputs, has_kernel));
-  const std::vector<NodeId> order = KW_TRY((optimize ? OrderAsWritten : Order)(work, outputs));
+  std::vector<NodeId> order = KW_TRY((optimize ? OrderAsWritten : Order)(work, outputs));
+  const Sides sides =
+      KW_TRY(ChooseSides(work, order, outputs, planner, options.device, optimize && by_timings));
+  order = KW_TRY(Relocate(work, order, sides, host));
   const std::vector<Scheduled> steps = KW_TRY(Schedule(work, order, outputs, planner, optimize));
   const MemoryPlan memory = KW_TRY(PlanMemory(work, steps, outputs, optimize));
   auto program = std::make_unique<Program>(host, work, graph.tensor_count(), steps, memory);
@@ -84,11 +87,28 @@ Result<std::unique_ptr<Program>> Compile(const Dispatcher& host, Graph& graph,
   return program;
 }
 
+}  // namespace
+
+Result<std::unique_ptr<Program>> Compile(const Dispatcher& host, Graph& graph,
+                                         std::span<const TensorId> outputs,
+                                         const CompileOptions& options) {
+  // A lockfile and a preference come before timings.
+  if (!host.locked() && !options.policy.Over(host.policy()).prefer) {
+    Result<std::unique_ptr<Program>> program = Translate(host, graph, outputs, options, true);
+    const kw_status status = program ? KW_OK : program.error().code;
+    if (status != KW_OUT_OF_MEMORY && status != KW_DEVICE_ERROR) return program;
+  }
+  return Translate(host, graph, outputs, options, false);
+}
+
 Status CheckSupported(const Dispatcher& host, const Graph& graph, TensorId id,
                       const Policy& policy) {
   const NodeId node = graph.tensor(id).node;
-  if (node != kNoId && graph.node(node).call)
-    KW_TRY(Planner(host, policy).Preview(graph.CallOf(graph.node(node))));
+  if (node == kNoId || !graph.node(node).call) return {};
+  const Call call = graph.CallOf(graph.node(node));
+  Planner planner(host, policy);
+  // What a device cannot run goes to the host.
+  if (!planner.Preview(call)) KW_TRY(planner.Preview(MovedTo(call, {})));
   return {};
 }
 

@@ -8,6 +8,7 @@ namespace keyway::host {
 struct CompileOptions {
   Policy policy;
   bool literal = false;
+  kw_device device{};
 };
 
 // As kw_graph_compile(). The only change to the graph is that its outputs get storage.

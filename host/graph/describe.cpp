@@ -22,7 +22,8 @@ std::vector<std::string> GivenAttributes(const Call& call) {
 }
 
 std::string TypeOf(const Program& program, const kw_tensor* operand) {
-  return program.host().registry().dtypes().Describe(*operand);
+  const std::string type = program.host().registry().dtypes().Describe(*operand);
+  return IsCpu(operand->device) ? type : type + " on " + Format(operand->device);
 }
 
 // "%3 \"x\" f32[2,3] @arena+64"

@@ -38,6 +38,15 @@ std::string Graph::Label(TensorId id) const {
   return name.empty() ? fmt::format("%{}", id) : fmt::format("%{} \"{}\"", id, name);
 }
 
+Result<Call> Graph::BindCall(Request request) const {
+  const kw_device device = AcceleratorAmong(request.inputs, request.outputs);
+  for (std::vector<kw_tensor>* operands : {&request.inputs, &request.outputs}) {
+    for (kw_tensor& operand : *operands)
+      operand.device = IsCpu(operand.device) ? device : operand.device;
+  }
+  return Bind(request, dtypes());
+}
+
 Result<TensorId> Graph::AddLeaf(const kw_tensor& tensor, std::string name, uint32_t flags) {
   KW_TRY(CheckGeometry(tensor));
   KW_TRY(CheckSize(tensor));
@@ -60,10 +69,10 @@ Result<std::vector<TensorId>> Graph::Apply(std::string_view op, std::span<const 
     return std::vector{
         KW_TRY(AddView(inputs[0], KW_TRY(BindView(op, arguments, geometry(inputs[0])))))};
   }
-  Request request{KW_TRY(catalogue_->Find(op)), {}, {}, std::move(arguments)};
+  Request request{KW_TRY(catalogue().Find(op)), {}, {}, std::move(arguments)};
   for (const TensorId input : inputs) request.inputs.push_back(geometry(input));
   for (const TensorId target : targets) request.outputs.push_back(geometry(target));
-  return AddCall(KW_TRY(Bind(request, dtypes())), inputs, targets);
+  return AddCall(KW_TRY(BindCall(std::move(request))), inputs, targets);
 }
 
 Result<TensorId> Graph::AddView(TensorId source, const View& view) {
@@ -117,6 +126,11 @@ TensorId Graph::Add(GraphTensor tensor) {
   if (tensor.root == kNoId) tensor.root = tensor_count();
   tensors_.push_back(std::move(tensor));
   return tensor_count() - 1;
+}
+
+NodeId Graph::Add(Node node) {
+  nodes_.push_back(std::move(node));
+  return node_count() - 1;
 }
 
 Result<GraphTensor> Graph::Resolve(TensorId source, const View& view) const {

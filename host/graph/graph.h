@@ -12,6 +12,7 @@
 #include "contract/view.h"
 #include "graph/storage.h"
 #include "keyway/graph.h"
+#include "loader/registry.h"
 
 namespace keyway::host {
 
@@ -38,6 +39,8 @@ struct GraphTensor {
   std::string name;
   TensorId gradient = kNoId, accumulator = kNoId;
   bool is_seed = false;  // A leaf that Backward() made to hold 1.
+  // The tensor that a compiler keeps this one as a copy of, on another device.
+  TensorId twin_of = kNoId;
 };
 
 // An op or a view.
@@ -63,12 +66,13 @@ struct Node {
 
 class Graph {
  public:
-  // The catalogue outlives the graph.
-  explicit Graph(const Catalogue& catalogue, const GraphLimits& limits = {})
-      : catalogue_(&catalogue), limits_(limits) {}
+  // The registry outlives the graph.
+  explicit Graph(const Registry& registry, const GraphLimits& limits = {})
+      : registry_(&registry), limits_(limits) {}
 
-  const Catalogue& catalogue() const { return *catalogue_; }
-  const DTypes& dtypes() const { return catalogue_->dtypes; }
+  const Catalogue& catalogue() const { return registry_->catalogue(); }
+  const DTypes& dtypes() const { return registry_->dtypes(); }
+  Result<Device> Open(kw_device device) const { return registry_->devices().Open(device); }
   GraphLimits& limits() { return limits_; }
 
   TensorId tensor_count() const { return static_cast<TensorId>(tensors_.size()); }
@@ -88,6 +92,10 @@ class Graph {
   // "%7", or "%7 \"logits\"" if it has a name.
   std::string Label(TensorId id) const;
 
+  // As Bind(), except that operands on the host may meet those on a device, where the results then
+  // are. The compiler copies what it must.
+  Result<Call> BindCall(Request request) const;
+
   // It borrows the tensor's data, if that has any.
   Result<TensorId> AddLeaf(const kw_tensor& tensor, std::string name = {}, uint32_t flags = 0);
   // An op or a view. There is a result for each of the op's outputs, kNoId for an absent one.
@@ -105,6 +113,10 @@ class Graph {
   // behind, and are never ordered.
   void Replace(Call call, std::span<const TensorId> inputs, std::span<const TensorId> outputs);
 
+  // For passes, with no checks.
+  TensorId Add(GraphTensor tensor);
+  NodeId Add(Node node);
+
   Status AddFlags(TensorId id, uint32_t flags);
   Status SetSource(TensorId result, size_t slot, TensorId source);
   Status SetView(TensorId view, Ints strides, int64_t offset);
@@ -116,9 +128,8 @@ class Graph {
   // Where a view of `source` lies. Fails unless that is inside the root.
   Result<GraphTensor> Resolve(TensorId source, const View& view) const;
   Status ResolveAliases();
-  TensorId Add(GraphTensor tensor);
 
-  const Catalogue* catalogue_;
+  const Registry* registry_;
   GraphLimits limits_;
   std::vector<GraphTensor> tensors_;
   std::vector<Node> nodes_;

@@ -53,7 +53,7 @@ class MemoryPlanner {
       if (plan_.homes[id] != id || graph_.tensor(id).root != id || !Homeless(id)) continue;
       const kw_tensor& geometry = graph_.geometry(id);
       if (lives_[id].is_output) {
-        graph_.tensor(id).place = KW_TRY(NewPlace(geometry).In(graph_.Label(id)));
+        graph_.tensor(id).place = KW_TRY(NewPlace(graph_, id).In(graph_.Label(id)));
       } else if (lives_[id].first >= 0) {
         Request(geometry.device, {ExtentOf(geometry).size(), lives_[id].first, lives_[id].last},
                 graph_.tensor(id).place);
@@ -127,7 +127,8 @@ class MemoryPlanner {
         return Fail(KW_LIMIT, "its tensors together are over the limit of 2^60 bytes");
     }
     const ArenaLayout layout = LayOutArena(std::move(requests.blocks));
-    const std::shared_ptr<Storage> storage = KW_TRY(Storage::Allocate(device, layout.size));
+    const std::shared_ptr<Storage> storage =
+        KW_TRY(Storage::Allocate(KW_TRY(graph_.Open(device)), layout.size));
     for (size_t i = 0; i < requests.places.size(); ++i)
       *requests.places[i] = {storage, layout.offsets[i]};
     plan_.arenas.push_back({storage, layout.peak});

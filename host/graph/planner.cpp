@@ -36,14 +36,18 @@ std::string PlanKey(const Call& call) {
 Result<std::shared_ptr<const Plan>> Planner::PlanFor(const Call& call) {
   const auto [entry, added] = plans_.try_emplace(PlanKey(call));
   if (!added) return entry->second;
-  Result<std::unique_ptr<Plan>> made = host_.MakePlan(call, policy_);
+  const bool transfers = call.inputs.size() == 1 && Present(call.inputs[0]) &&
+                         !SameDevice(call.inputs[0].device, DeviceOf(call));
+  Result<std::unique_ptr<Plan>> made =
+      transfers ? host_.MakeTransfer(call) : host_.MakePlan(call, policy_);
   if (!made) return entry->second = made.error();
   return entry->second = std::shared_ptr<const Plan>(*std::move(made));
 }
 
 Result<std::shared_ptr<const Plan>> Planner::Preview(Call call) {
   call.constants = 0;
-  return PlanFor(call);
+  const kw_device device = AcceleratorAmong(call.inputs, call.outputs);
+  return PlanFor(MovedTo(std::move(call), device));
 }
 
 }  // namespace keyway::host

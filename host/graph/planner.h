@@ -15,7 +15,7 @@ class Planner {
 
   // It may pack the call's constants.
   Result<std::shared_ptr<const Plan>> PlanFor(const Call& call);
-  // What would run the call. Nothing is packed.
+  // What would run the call. Nothing is packed. If an operand is on a device, all are taken to be.
   Result<std::shared_ptr<const Plan>> Preview(Call call);
 
  private:

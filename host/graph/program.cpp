@@ -23,10 +23,13 @@ Program::Program(const Dispatcher& host, const Graph& graph, TensorId known,
   for (size_t i = 0; i < steps.size(); ++i) {
     const Node& node = graph.node(steps[i].node);
     const Plan& plan = *steps[i].plan;
+    const GraphTensor& made = graph.tensor(node.result());
+    const TensorId result = made.twin_of != kNoId ? made.twin_of : node.result();
     steps_.push_back({&plan, operands_.data() + operands_.size(), memory.workspaces[i].data(),
                       static_cast<uint32_t>(node.inputs.size()),
                       static_cast<uint32_t>(node.outputs.size()),
-                      node.result() < known ? node.result() : kNoId});
+                      result < known && !plan.transfers() ? result : kNoId,
+                      IsCpu(made.geometry.device) && !plan.transfers()});
     for (size_t slot = 0; slot < node.inputs.size(); ++slot)
       add(node.inputs[slot], plan.Packed(slot));
     for (const TensorId output : node.outputs) add(output, false);

@@ -18,6 +18,7 @@ class Program {
     void* workspace;
     uint32_t input_count, output_count;
     TensorId result;  // In the caller's graph, or kNoId if the compiler added the step.
+    bool on_host;     // So that it is given no stream.
   };
 
   // What describes an operand to people.
@@ -49,7 +50,8 @@ class Program {
   Status CheckBound() const;
 
   Status Run(const Step& step, void* stream) const {
-    Status status = step.plan->Run(step.inputs(), step.outputs(), step.workspace, stream);
+    Status status = step.plan->Run(step.inputs(), step.outputs(), step.workspace,
+                                   step.on_host ? nullptr : stream);
     if (!status) [[unlikely]]
       return Blame(step, status.error());
     return status;

@@ -49,8 +49,7 @@ class Scheduler {
     };
     const auto ours = [&](TensorId id) {
       return id == kNoId ||
-             (!graph_.tensor(id).place && (id >= std::ssize(mutable_) || !mutable_[id]) &&
-              graph_.geometry(id).device.kind == KW_DEVICE_CPU);
+             (!graph_.tensor(id).place && (id >= std::ssize(mutable_) || !mutable_[id]));
     };
     return !node.writes() && std::ranges::all_of(node.inputs, constant) &&
            std::ranges::all_of(node.outputs, ours) &&
@@ -60,11 +59,10 @@ class Scheduler {
   Status Fold(const Node& node, const Plan& plan) {
     for (const TensorId output : node.outputs) {
       if (output == kNoId) continue;
-      graph_.tensor(output).place = KW_TRY(NewPlace(graph_.geometry(output)));
+      graph_.tensor(output).place = KW_TRY(NewPlace(graph_, output));
       graph_.tensor(output).flags |= KW_VALUE_CONSTANT;
     }
-    const Buffer workspace = KW_TRY(Buffer::Allocate(plan.workspace_size()));
-    return plan.Run(graph_.CallOf(node), workspace.data());
+    return planner_.host().Run(plan, graph_.CallOf(node));
   }
 
   // An op acts as if it read all its inputs first, which its kernel may not.
@@ -156,7 +154,8 @@ Aliasing AliasingOf(const Graph& graph, TensorId a, TensorId b) {
   const kw_tensor first = graph.Located(a), second = graph.Located(b);
   int64_t distance = graph.tensor(b).offset - graph.tensor(a).offset;
   if (graph.tensor(a).root != graph.tensor(b).root) {
-    if (first.data == nullptr || second.data == nullptr) return Aliasing::kApart;
+    if (first.data == nullptr || second.data == nullptr || !SameDevice(first.device, second.device))
+      return Aliasing::kApart;
     distance = reinterpret_cast<intptr_t>(second.data) - reinterpret_cast<intptr_t>(first.data);
   }
   const Extent one = ExtentOf(first), other = ExtentOf(second);

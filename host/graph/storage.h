@@ -7,11 +7,15 @@
 
 namespace keyway::host {
 
+// The first device other than the CPU that holds one of the operands, or else the CPU.
+kw_device AcceleratorAmong(std::span<const kw_tensor> inputs, std::span<const kw_tensor> outputs);
+
 // Bytes on one device, owned or borrowed.
 class Storage {
  public:
   // Zeroed, and aligned to 64. On the CPU, a page costs nothing until it is touched.
-  static Result<std::shared_ptr<Storage>> Allocate(kw_device device, int64_t size);
+  static Result<std::shared_ptr<Storage>> Allocate(const Device& device, int64_t size);
+  static std::shared_ptr<Storage> Adopt(kw_device device, Memory memory, int64_t size);
   // The bytes that the tensor touches.
   static std::shared_ptr<Storage> Borrow(const kw_tensor& tensor);
 
@@ -20,7 +24,7 @@ class Storage {
   kw_device device() const { return device_; }
 
  private:
-  std::shared_ptr<void> owner_;
+  Memory owner_;
   std::byte* data_ = nullptr;
   int64_t size_ = 0;
   kw_device device_{};

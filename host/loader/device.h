@@ -50,6 +50,11 @@ class Device {
   // The seconds that the device spends on what `work` queues. It waits for that, and leaves a bad
   // index for Synchronize() to report.
   Result<double> Time(void* stream, const std::function<Status()>& work) const;
+  // The same on the default stream, for work that any stream may then rely on.
+  Status Complete(const std::function<Status()>& work) const {
+    KW_TRY(Time(nullptr, work));
+    return {};
+  }
 
  private:
   template <class Function, class... Arguments>

@@ -130,31 +130,21 @@ Status Launch::Pack(Call& call, size_t input, PackedConstants* shared) {
   KW_TRY(pack());
   const uint64_t tag = packed.tag;
   if (tag == 0) return {};
-  packed_.resize(call.inputs.size());
-  // The host cannot read these bytes, so it cannot tell which plans might share them.
-  if (!device().is_cpu()) {
-    const Memory memory = KW_TRY(device().Allocate(packed.size));
-    packed.data = memory.get();
-    KW_TRY(device().Time(nullptr, pack));
-    call.inputs[input].packing = tag;
-    packed_[input] = {call.inputs[input], memory};
-    packed_[input].view.data = memory.get();
-    return {};
-  }
 
-  const auto make = [&]() -> Result<Buffer> {
-    Buffer buffer = KW_TRY(Buffer::Allocate(packed.size));
-    packed.data = buffer.data();
-    KW_TRY(pack());
-    return buffer;
+  const auto make = [&]() -> Result<Memory> {
+    Memory memory = KW_TRY(device().Allocate(packed.size));
+    packed.data = memory.get();
+    KW_TRY(device().Complete(pack));
+    return memory;
   };
+  // The host cannot read a constant on a device, so it cannot tell which plans might share it.
+  const bool shares = shared != nullptr && device().is_cpu();
   const std::string form = fmt::format("{} {}", kernel_.provider->name, tag);
-  const std::shared_ptr<const Buffer> buffer =
-      shared != nullptr ? KW_TRY(shared->Share(form, call.inputs[input], make))
-                        : std::make_shared<const Buffer>(KW_TRY(make()));
+  const Memory memory = KW_TRY(shares ? shared->Share(form, call.inputs[input], make) : make());
   call.inputs[input].packing = tag;
-  packed_[input] = {call.inputs[input], buffer};
-  packed_[input].view.data = buffer->data();
+  packed_.resize(call.inputs.size());
+  packed_[input] = {call.inputs[input], memory};
+  packed_[input].view.data = memory.get();
   return {};
 }
 

@@ -42,8 +42,6 @@ Result<std::unique_ptr<Offload>> Offload::Prepare(const Kernel& kernel, const Ca
   }
 
   offload->workbench_ = devices.WorkbenchOf(device.id());
-  KW_TRY(offload->Reserve(0));
-  void* const stream = offload->workbench_->stream.get();
   Call seen = MovedTo(call, device.id());
   size_t& size = offload->workspace_offset_;
   for (size_t i = 0; i < places.size(); ++i) {
@@ -54,8 +52,7 @@ Result<std::unique_ptr<Offload>> Offload::Prepare(const Kernel& kernel, const Ca
     if (i < inputs && call.IsConstant(i) && given.data != nullptr) {
       places[i].constant = KW_TRY(device.Allocate(tensor));
       tensor = places[i].constant.view;
-      // Timing it waits for it, so that pack() finds it on any stream.
-      KW_TRY(device.Time(stream, [&] { return device.Upload(given, tensor, stream); }));
+      KW_TRY(device.Complete([&] { return device.Upload(given, tensor, nullptr); }));
     } else if (updated < 0) {
       places[i].offset = size;
       size += (ByteSize(given) + kAlignment - 1) / kAlignment * kAlignment;

@@ -25,8 +25,8 @@ void Evict(std::string_view file, std::string_view part) {
 
 }  // namespace
 
-Result<std::shared_ptr<const Buffer>> PackedConstants::Share(
-    std::string_view form, const kw_tensor& source, const std::function<Result<Buffer>()>& make) {
+Result<Memory> PackedConstants::Share(std::string_view form, const kw_tensor& source,
+                                      const std::function<Result<Memory>()>& make) {
   const Extent extent = ExtentOf(source);
   const std::string_view bytes(static_cast<const char*>(source.data) + extent.low, extent.size());
   const std::lock_guard lock(mutex_);
@@ -45,7 +45,7 @@ Result<std::shared_ptr<const Buffer>> PackedConstants::Share(
   const std::string key = fmt::format("{} {} {} {} {}", form, source.dtype, Format(Shape(source)),
                                       Format(Strides(source)), identity);
   if (auto buffer = buffers_[key].lock()) return buffer;
-  auto buffer = std::make_shared<const Buffer>(KW_TRY(make()));
+  Memory buffer = KW_TRY(make());
   if (file) Evict(file->bytes, bytes);
   std::erase_if(buffers_, [](const auto& entry) { return entry.second.expired(); });
   buffers_[key] = buffer;

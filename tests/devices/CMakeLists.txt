@@ -9,3 +9,6 @@ foreach(source sim.cpp guest.cpp slow_cpu.c)
   list(APPEND packs device_pack_${name})
 endforeach()
 
+keyway_test(device Keyway::host)
+target_compile_definitions(device_test PRIVATE PACKS_DIR="${CMAKE_CURRENT_BINARY_DIR}/packs")
+add_dependencies(device_test ${packs})

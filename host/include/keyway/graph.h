@@ -146,7 +146,8 @@ KW_EXPORT kw_error* kw_graph_allocate(kw_graph* graph, const kw_value* values, s
 KW_EXPORT kw_error* kw_graph_place(kw_graph* graph, const kw_value* values, const int64_t* offsets,
                                    size_t count);
 
-/* `size` of the tensor's bytes, from `offset` on, counted as if it were contiguous. */
+/* `size` of the tensor's bytes, from `offset` on, counted as if it were contiguous. On a device,
+ * these and the next two wait for its default stream, and for no other. */
 KW_EXPORT kw_error* kw_graph_get(const kw_graph* graph, kw_value value, size_t offset, void* bytes,
                                  size_t size);
 KW_EXPORT kw_error* kw_graph_set(kw_graph* graph, kw_value value, size_t offset, const void* bytes,
@@ -193,6 +194,9 @@ typedef struct kw_compile_options {
   const kw_value* outputs;
   size_t output_count;
   const kw_policy* policy; /* May be NULL. */
+  /* Where every node runs that can. Constants are uploaded once, and other tensors on the host are
+   * copied in each run. Left zero, a node runs where its operands are (docs/devices.md). */
+  kw_device device;
 } kw_compile_options;
 
 /* Constants must hold their data by now. */
