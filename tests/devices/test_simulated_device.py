@@ -6,15 +6,6 @@ import pytest
 SMALL, LARGE = "f32[64]", "f32[300000]"
 
 
-@pytest.fixture(autouse=True)
-def packs(build_dir, tmp_path, monkeypatch):
-    folder = build_dir / "tests" / "devices" / "packs"
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("KEYWAY_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setenv("KEYWAY_PLUGIN_PATH", str(folder))
-    return folder
-
-
 @pytest.fixture
 def explain(keyway):
     """The alternatives for a call by provider, the chosen one first."""
@@ -22,13 +13,8 @@ def explain(keyway):
 
 
 @pytest.fixture
-def tuned(keyway, monkeypatch):
-    """Transfers take 3 ms each, and the CPU takes 60 ms for the large call."""
-    monkeypatch.setenv("SIM_LATENCY_US", "3000")
-    with open("calls", "w") as calls:
-        calls.write(f"relu {SMALL}\nrelu {LARGE}\n")
-    keyway("tune", "--calls", "calls")
-    monkeypatch.delenv("SIM_LATENCY_US")
+def tuned(tune):
+    tune(f"relu {SMALL}", f"relu {LARGE}")
 
 
 def simulated(keyway):

@@ -49,6 +49,7 @@ class CompileOptions(Struct):
         ("outputs", VALUES),
         ("output_count", c.c_size_t),
         ("policy", c.POINTER(Policy)),
+        ("device", c.c_uint64),
     )
 
 
@@ -127,12 +128,12 @@ class Graph(Handle):
         self.call("graph_copy", self.handle, c.byref(copy.handle))
         return copy
 
-    def leaf(self, array, name=None, flags=0, borrow=True):
+    def leaf(self, array, name=None, flags=0, borrow=True, device=0):
         """It borrows the array, or without `borrow` takes just its geometry."""
         self.borrowed.append(array)
         tensor, value = self.host.view(array), c.c_uint64()
         if not borrow:
-            tensor.data = None
+            tensor.data, tensor.device = None, device
         name = name and name.encode()
         self.call("graph_leaf", self.handle, c.byref(tensor), name, flags, c.byref(value))
         return value.value
@@ -232,12 +233,13 @@ class Graph(Handle):
     def reset(self):
         self.call("graph_reset", self.handle)
 
-    def compile(self, *outputs, literal=False, provider=None):
+    def compile(self, *outputs, literal=False, provider=None, device=0):
         options = CompileOptions(
             literal=literal,
             outputs=handles(outputs),
             output_count=len(outputs),
             policy=requiring(provider),
+            device=device,
         )
         program = c.c_void_p()
         self.call("graph_compile", self.handle, c.byref(options), c.byref(program))
