@@ -78,6 +78,7 @@ std::vector<Flag> FlagsOf(Options& o, bool& help) {
       {"batch", "N", "tokens that are prefilled together (256)", Number(o.session.batch, 1)},
       {"cache", "DTYPE", "the KV cache's: f16, bf16 or f32 (f32 for an f32 model, else f16)",
        OneOf<kw_dtype>(o.session.cache, {{"f16", KW_F16}, {"bf16", KW_BF16}, {"f32", KW_F32}})},
+      {"device", "DEVICE", "run on this device, such as cuda (cpu)", Text(o.session.device)},
       {"threads", "N", "by default, one for each CPU", Number(o.threads, 1, 4096)},
       {"precision", "TIER", "exact, standard or fast (standard)",
        OneOf<int32_t>(o.precision, {{"exact", KW_PRECISION_EXACT},

@@ -4,10 +4,11 @@
 
 namespace llm {
 
-void Profile::Run(keyway::Program& program, std::string_view phase) {
+void Profile::Run(keyway::Program& program, const keyway::Device& device, std::string_view phase) {
   Totals& totals = phases_[phase];
   Clock::time_point start = Clock::now();
   program.Run([&](const kw_step& step) {
+    device.Synchronize();
     const Seconds time = Clock::now() - start;
     Total& total = totals[{step.op, step.kernel}];
     total.calls += 1;

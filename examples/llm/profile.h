@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 
+#include "keyway/device.hpp"
 #include "keyway/graph.hpp"
 
 namespace llm {
@@ -14,8 +15,8 @@ using Seconds = std::chrono::duration<double>;
 
 class Profile {
  public:
-  // Runs the program, and counts its steps under `phase`.
-  void Run(keyway::Program& program, std::string_view phase);
+  // Runs the program, and counts its steps under `phase`. It waits for the device after each.
+  void Run(keyway::Program& program, const keyway::Device& device, std::string_view phase);
 
   // A table for each phase, the dearest kernel first.
   std::string Report() const;

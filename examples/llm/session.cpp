@@ -21,10 +21,11 @@ bool IsAllF32(const Model& model) {
 Session::Session(const keyway::Host& host, const Model& model, int64_t capacity,
                  SessionOptions options)
     : host_(host),
+      device_(host, options.device.value_or("cpu").c_str()),
       model_(model),
-      options_(options),
+      options_(std::move(options)),
       capacity_(capacity),
-      tokens_(std::min(options.batch, capacity)),
+      tokens_(std::min(options_.batch, capacity)),
       positions_(tokens_.size()),
       head_input_(kMostHeadRows * model.width) {
   if (options_.cache == KW_NONE) options_.cache = IsAllF32(model) ? KW_F32 : KW_F16;
@@ -35,14 +36,14 @@ Session::Session(const keyway::Host& host, const Model& model, int64_t capacity,
     cache_.push_back({Allocate(options_.cache, shape), Allocate(options_.cache, shape)});
 }
 
-// Its pages cost nothing until they are written.
+// On the CPU, its pages cost nothing until they are written.
 keyway::Tensor Session::Allocate(kw_dtype dtype, keyway::List<int64_t> shape) {
-  constexpr size_t kCacheLine = 64;
-  keyway::Tensor tensor(dtype, nullptr, shape);
-  if (posix_memalign(&tensor.data, kCacheLine, tensor.bytes()) != 0)
+  try {
+    return memory_.emplace_back(device_.Allocate(dtype, shape));
+  } catch (const keyway::Error& error) {
+    if (error.code() != KW_OUT_OF_MEMORY) throw;
     Fail("cannot allocate a KV cache for {} tokens; ask for fewer", capacity_);
-  memory_.emplace_back(tensor.data);
-  return tensor;
+  }
 }
 
 Session::Stage Session::Compile(
@@ -60,8 +61,10 @@ Session::Stage Session::Compile(
     Fail("{}: its tensors do not fit its settings ({}); convert the model again",
          model_.file.path(), error.what());
   }
-  keyway::Program program = graph.Compile({output});
-  return {std::move(graph), output, std::move(program)};
+  keyway::CompileOptions placement;
+  placement.device = device_.id();
+  keyway::Program program = graph.Compile({output}, placement);
+  return {std::move(graph), output, std::move(program), {}};
 }
 
 Session::Stage& Session::BodyFor(int64_t count) {
@@ -85,11 +88,14 @@ Session::Stage& Session::HeadFor(int64_t rows) {
 
 const float* Session::Run(Stage& stage, bool decodes) const {
   if (options_.profile != nullptr) {
-    options_.profile->Run(stage.program, decodes ? "decode" : "prefill");
+    options_.profile->Run(stage.program, device_, decodes ? "decode" : "prefill");
   } else {
     stage.program.Run();
   }
-  return static_cast<const float*>(stage.graph.Geometry(stage.output).data);
+  const keyway::Tensor output = stage.graph.Geometry(stage.output);
+  if (output.device.kind == KW_DEVICE_CPU) return static_cast<const float*>(output.data);
+  stage.fetched = stage.graph.Read<float>(stage.output);
+  return stage.fetched.data();
 }
 
 Session::Logits Session::Feed(std::span<const Token> tokens) {

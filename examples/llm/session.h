@@ -1,11 +1,12 @@
 // One sequence of tokens on its way through a model: its KV cache, and the programs that share it.
 #pragma once
 
-#include <cstdlib>
 #include <functional>
 #include <map>
-#include <memory>
+#include <optional>
+#include <string>
 
+#include "keyway/device.hpp"
 #include "network.h"
 #include "profile.h"
 #include "tokenizer.h"
@@ -17,6 +18,8 @@ struct SessionOptions {
   int64_t batch = 256;
   // By default f32 for a model that is all f32, and otherwise f16.
   kw_dtype cache = KW_NONE;
+  // Where the weights and the KV cache live and the model runs. By default the CPU.
+  std::optional<std::string> device;
   Profile* profile = nullptr;
 };
 
@@ -44,25 +47,25 @@ class Session {
     keyway::Graph graph;
     keyway::Value output;
     keyway::Program program;
-  };
-  struct Free {
-    void operator()(void* memory) const { std::free(memory); }
+    std::vector<float> fetched;  // The output, if that is on a device.
   };
 
   keyway::Tensor Allocate(kw_dtype dtype, keyway::List<int64_t> shape);
   Stage Compile(const std::function<keyway::Value(keyway::Graph&, Network&)>& build) const;
   Stage& BodyFor(int64_t count);
   Stage& HeadFor(int64_t rows);
+  // Its output is on the host, and good until the next run of that stage.
   const float* Run(Stage& stage, bool decodes) const;
 
   keyway::Host host_;
+  keyway::Device device_;
   const Model& model_;
   SessionOptions options_;
   int64_t capacity_;
   int64_t length_ = 0;
 
   // What the graphs borrow, so that no program is compiled twice.
-  std::vector<std::unique_ptr<void, Free>> memory_;
+  std::vector<keyway::DeviceTensor> memory_;
   std::vector<LayerCache> cache_;
   std::vector<int32_t> tokens_, positions_;
   int32_t new_length_ = 0;
