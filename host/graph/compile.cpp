@@ -67,7 +67,8 @@ Result<std::unique_ptr<Program>> Translate(const Dispatcher& host, Graph& graph,
   const bool optimize = !options.literal && !PlacesItsOwn(work);
   Planner planner(host, options.policy);
   const auto has_kernel = [&](const Call& call) {
-    const Result<std::shared_ptr<const Plan>> plan = planner.Preview(IsCpu(options.device) ? call : MovedTo(call, options.device));
+    const Result<std::shared_ptr<const Plan>> plan =
+        planner.Preview(IsCpu(options.device) ? call : MovedTo(call, options.device));
     return plan && (*plan)->native();
   };
   if (optimize) KW_TRY(Fuse(work, outputs, has_kernel));

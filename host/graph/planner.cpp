@@ -46,8 +46,7 @@ Result<std::shared_ptr<const Plan>> Planner::PlanFor(const Call& call) {
 
 Result<std::shared_ptr<const Plan>> Planner::Preview(Call call) {
   call.constants = 0;
-  const kw_device device = AcceleratorAmong(call.inputs, call.outputs);
-  return PlanFor(MovedTo(std::move(call), device));
+  return PlanFor(Unmixed(call));
 }
 
 }  // namespace keyway::host

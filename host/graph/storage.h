@@ -10,6 +10,11 @@ namespace keyway::host {
 // The first device other than the CPU that holds one of the operands, or else the CPU.
 kw_device AcceleratorAmong(std::span<const kw_tensor> inputs, std::span<const kw_tensor> outputs);
 
+// A node's call with all its operands there, and no data.
+inline Call Unmixed(const Call& call) {
+  return MovedTo(call, AcceleratorAmong(call.inputs, call.outputs));
+}
+
 // Bytes on one device, owned or borrowed.
 class Storage {
  public:

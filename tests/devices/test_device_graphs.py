@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from graphs import BOUND, CONSTANT, Graph
+from graphs import BOUND, CONSTANT, PARAMETER, Graph
 
 from host import Host, KeywayError
 
@@ -95,6 +95,15 @@ def test_a_device_is_compared_with_the_reference_node_by_node(g):
     g.write(x, VALUES)
     y = g.add(g.relu(x), g.neg(x))
     assert g.compare(y, first="sim", second="reference") is None
+
+
+def test_a_parameter_on_the_host_gets_its_gradient_through_a_device(g):
+    w = g.leaf(VALUES.copy(), flags=PARAMETER)
+    x = g.leaf(VALUES, borrow=False, device=EXT)
+    g.allocate()
+    g.write(x, 2 * VALUES)
+    g.backward(g.reduce_sum(g.relu(g.mul(w, x)), axes=[0, 1]))
+    np.testing.assert_array_equal(g.evaluate(g.gradient(w)), 2 * VALUES)
 
 
 def test_timings_move_a_group_that_no_one_of_its_nodes_would_leave_for(tune, monkeypatch):

@@ -105,7 +105,7 @@ Status Sweeps::Back(std::span<const NodeId> nodes) {
 }
 
 Status Sweeps::BackOp(const Node& node) {
-  const Call call = graph_.CallOf(node);
+  const Call call = Unmixed(graph_.CallOf(node));
   std::vector<bool> wanted;
   for (const TensorId input : node.inputs) {
     wanted.push_back(input != kNoId && Of(input).varies);
