@@ -65,8 +65,7 @@ TermId Canon::Look(TermId source, const View& view) {
   if (const Value* value = UniformValue(source)) return Uniform(from.dtype, view.shape, *value);
   if (const TermId term = terms_.Look(source, view); term != kNoId) return term;
 
-  // This is the only copy that gets a term of its own. Output -1 tells it from those that don't.
-  Form form{contiguize_, from.dtype, {terms_.Unscaled(source)}, {}, -1};
+  Form form{contiguize_, from.dtype, {terms_.Unscaled(source)}, {}, Form::kCopy};
   TermId copy = terms_.Find(form);
   if (copy == kNoId) terms_.Attach(form, copy = terms_.AddCore(from.dtype, from.shape()));
   terms_.NoteSource(copy, form.inputs[0]);

@@ -26,6 +26,8 @@ class Canon {
   // The rules in reverse: forms of `op` that may compute `term`. They need not be right, since a
   // match is checked by applying them.
   std::vector<Form> Readings(TermId term, const Op* op);
+  // An op that is sure to be in a term's vicinity if `op` can be read there, or null.
+  const Op* Landmark(const Op* op) const;
 
  private:
   // Each of these gives the term of a simpler form that computes the same, or kNoId.

@@ -29,9 +29,42 @@ std::optional<View> InverseOf(const Step& step, const kw_tensor& result) {
   return inverse;
 }
 
+Vicinity LandmarksOf(const Pattern& pattern, Canon& canon) {
+  struct Use {
+    int distance = -1;  // From the anchor, if it may lead there.
+    bool sure = false;  // It does, whatever the conditions.
+  };
+  std::vector<Use> uses(pattern.recipe->variables.size());
+  uses[pattern.op->inputs.size() + pattern.anchor] = {0, true};
+  Vicinity landmarks{};
+  for (size_t i = pattern.callees.size(); i-- > 0;) {
+    const Step& step = pattern.recipe->steps[i];
+    Use use;
+    for (const int output : step.outputs) {
+      if (output < 0) continue;
+      Use& later = uses[output];
+      use = {std::max(use.distance, later.distance), use.sure || (later.sure && !step.when)};
+      later.sure &= std::ranges::count(step.inputs, output) > 0;
+      if (!step.when) later = {};
+    }
+    if (use.distance < 0) continue;
+    const Op* const callee = pattern.callees[i];
+    const Op* const landmark = callee != nullptr && use.sure ? canon.Landmark(callee) : nullptr;
+    if (landmark != nullptr && use.distance < std::ssize(landmarks))
+      landmarks[use.distance] |= canon.terms().BitOf(landmark);
+    for (const int input : step.inputs) {
+      if (input < 0) continue;
+      uses[input] = {std::max(uses[input].distance, use.distance + (callee != nullptr ? 1 : 0)),
+                     uses[input].sure || use.sure};
+    }
+  }
+  return landmarks;
+}
+
 }  // namespace
 
-Pattern::Pattern(const Op& op, const Recipe& recipe, int anchor, const Catalogue& catalogue)
+Pattern::Pattern(const Op& op, const Recipe& recipe, int anchor, const Catalogue& catalogue,
+                 Canon& canon)
     : op(&op), recipe(&recipe), anchor(anchor) {
   for (const Step& step : recipe.steps) {
     const auto callee = catalogue.ops.find(step.callee);
@@ -42,6 +75,7 @@ Pattern::Pattern(const Op& op, const Recipe& recipe, int anchor, const Catalogue
     conditions.push_back(
         step.when ? std::ranges::find_if(recipe.steps, alike) - recipe.steps.begin() : -1);
   }
+  landmarks = LandmarksOf(*this, canon);
 }
 
 std::vector<const Op*> Pattern::LastOps() const {

@@ -9,7 +9,7 @@ namespace keyway::host::fusion {
 
 // A recipe, made ready to be walked from one of its outputs.
 struct Pattern {
-  Pattern(const Op& op, const Recipe& recipe, int anchor, const Catalogue& catalogue);
+  Pattern(const Op& op, const Recipe& recipe, int anchor, const Catalogue& catalogue, Canon& canon);
 
   // The ops that may compute the anchor, with null for a view.
   std::vector<const Op*> LastOps() const;
@@ -21,6 +21,8 @@ struct Pattern {
   std::vector<const Op*> callees;
   // For each step: the first that has the same condition, or -1 if it has none.
   std::vector<int> conditions;
+  // Ops that every walk meets, at the furthest that they can be. It spares most walks.
+  Vicinity landmarks;
 };
 
 enum class Taken : uint8_t { kUnknown, kNo, kYes };

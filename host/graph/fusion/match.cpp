@@ -1,5 +1,7 @@
 #include "graph/fusion/match.h"
 
+#include <bit>
+
 namespace keyway::host::fusion {
 namespace {
 
@@ -44,7 +46,7 @@ Matcher::Matcher(const Catalogue& catalogue, Canon& canon)
     if (std::ranges::any_of(op->outputs, updates)) continue;
     for (const Recipe& recipe : op->recipes) {
       for (int anchor = 0; anchor < std::ssize(op->outputs); ++anchor)
-        patterns_.emplace_back(*op, recipe, anchor, catalogue);
+        patterns_.emplace_back(*op, recipe, anchor, catalogue, canon);
     }
   }
   for (const Pattern& pattern : patterns_) {
@@ -61,13 +63,17 @@ std::vector<Match> Matcher::Find(TermId term) {
   std::vector<Match> matches;
   std::vector<const Pattern*> queue;
   size_t next = 0;
+  const auto is_near = [&](const Pattern* pattern) {
+    return terms_.MayLieNear(term, pattern->landmarks);
+  };
   const auto enqueue = [&](const std::vector<const Pattern*>& patterns) {
     for (const Pattern* const pattern : patterns) {
-      if (std::find(queue.begin() + next, queue.end(), pattern) == queue.end())
+      if (is_near(pattern) && std::find(queue.begin() + next, queue.end(), pattern) == queue.end())
         queue.push_back(pattern);
     }
   };
   for (const auto& [last, patterns] : by_last_op_) {
+    if (std::ranges::none_of(patterns, is_near)) continue;
     if (last == nullptr || !canon_.Readings(term, last).empty()) enqueue(patterns);
   }
   while (next < queue.size()) {
@@ -112,8 +118,12 @@ const std::vector<Matcher::Spelling>& Matcher::SpellingsOf(const Pattern& patter
   AppendBytes<Taken>(key, guess.taken);
   std::ranges::for_each(guess.inputs, add_term);
   add_term(term);
-  for (const Value* const value : guess.attributes)
-    (key += value == nullptr ? "" : Format(*value)) += '\0';
+  for (const Value* const value : guess.attributes) {
+    key += value == nullptr ? '-' : static_cast<char>(value->type);
+    if (value == nullptr) continue;
+    AppendBytes<int64_t>(key, std::array{value->integer, std::bit_cast<int64_t>(value->real)});
+    AppendBytes<int64_t>(key, value->list);
+  }
   const auto [entry, added] = spellings_.try_emplace(std::move(key));
   if (!added) return entry->second;
 

@@ -2,6 +2,8 @@
 // guessed call and put in canonical form, gives that very term, so a match cannot be wrong.
 #pragma once
 
+#include <deque>
+
 #include "contract/expand.h"
 #include "graph/fusion/guess.h"
 

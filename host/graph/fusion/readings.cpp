@@ -37,6 +37,14 @@ std::vector<Form> Canon::Readings(TermId id, const Op* op) {
   return readings;
 }
 
+const Op* Canon::Landmark(const Op* op) const {
+  // Readings() makes these up.
+  const std::array made_up{add_,  sub_,  mul_,  div_,   neg_,         affine_,
+                           powi_, sqr_,  sqrt_, recip_, eq_,          ne_,
+                           tril_, triu_, cast_, fill_,  masked_fill_, contiguize_};
+  return op == mean_ ? sum_ : std::ranges::count(made_up, op) > 0 ? nullptr : op;
+}
+
 void Canon::ReadProducts(TermId id, const Op* op, std::vector<Form>& readings) {
   const Term& term = terms_[id];
   const auto read = [&](std::vector<TermId> inputs, std::vector<Value> attributes = {}) {

@@ -71,7 +71,12 @@ TermId Terms::AddCore(kw_dtype dtype, Ints shape) {
   std::ranges::copy(shape, term.layout.dims);
   SetContiguousStrides(term.layout);
   ZeroIdleStrides(term.layout);
-  return terms_.emplace_back(std::move(term)).core;
+  return Add(std::move(term));
+}
+
+TermId Terms::Add(Term term) {
+  terms_.push_back(std::make_unique<Term>(std::move(term)));
+  return static_cast<TermId>(terms_.size() - 1);
 }
 
 TermId Terms::Find(const Form& form) const {
@@ -84,38 +89,57 @@ bool Terms::Attach(Form form, TermId term) {
   if (!added && entry->second == term) return false;
   // Where two terms turn out to be equal, the later one is what later nodes are built on.
   entry->second = term;
-  if (terms_[term].forms.size() < kMaxForms) terms_[term].forms.push_back(&entry->first);
+  if (At(term).forms.size() < kMaxForms) At(term).forms.push_back(&entry->first);
+
+  const Form& attached = entry->first;
+  Vicinity& vicinity = At(At(term).core).vicinity;
+  const uint64_t bit = BitOf(attached.op);
+  for (uint64_t& ops : vicinity) ops |= bit;
+  const size_t step = attached.output == Form::kCopy ? 0 : 1;
+  for (const TermId input : attached.inputs) {
+    if (input == kNoId || At(input).core == At(term).core) continue;
+    const Vicinity& before = At(At(input).core).vicinity;
+    for (size_t i = step; i < vicinity.size(); ++i) vicinity[i] |= before[i - step];
+  }
   return true;
+}
+
+uint64_t Terms::BitOf(const Op* op) {
+  return bits_.try_emplace(op, uint64_t{1} << bits_.size() % 64).first->second;
+}
+
+bool Terms::MayLieNear(TermId term, const Vicinity& ops) const {
+  return std::ranges::equal(ops, At(At(term).core).vicinity,
+                            [](uint64_t wanted, uint64_t there) { return (wanted & ~there) == 0; });
 }
 
 TermId Terms::Lens(TermId core, double factor, kw_tensor layout, int64_t offset) {
   ZeroIdleStrides(layout);
-  const kw_dtype dtype = terms_[core].dtype;
+  const kw_dtype dtype = At(core).dtype;
   Term lens{dtype, core, SameFactor(factor, 1, dtype) ? 1 : factor, layout, offset};
-  if (SameLens(lens, terms_[core])) return core;
+  if (SameLens(lens, At(core))) return core;
 
   size_t hash = Mix(Mix(Mix(0, core), offset), Roughly(lens.factor));
   for (int axis = 0; axis < layout.rank; ++axis)
     hash = Mix(Mix(hash, layout.dims[axis]), layout.strides[axis]);
   for (auto [at, end] = lenses_.equal_range(hash); at != end; ++at) {
-    if (SameLens(lens, terms_[at->second])) return at->second;
+    if (SameLens(lens, At(at->second))) return at->second;
   }
-  terms_.push_back(std::move(lens));
-  return lenses_.emplace(hash, static_cast<TermId>(terms_.size() - 1))->second;
+  return lenses_.emplace(hash, Add(std::move(lens)))->second;
 }
 
 TermId Terms::Scale(TermId id, double factor) {
-  const Term& term = terms_[id];
+  const Term& term = At(id);
   return factor == 1 ? id : Lens(term.core, term.factor * factor, term.layout, term.offset);
 }
 
 TermId Terms::Unscaled(TermId id) {
-  const Term& term = terms_[id];
+  const Term& term = At(id);
   return term.factor == 1 ? id : Lens(term.core, 1, term.layout, term.offset);
 }
 
 TermId Terms::Look(TermId source, const View& view) {
-  const Term& from = terms_[source];
+  const Term& from = At(source);
   const Result<Viewed> viewed = host::Look(view, from.layout);
   if (!viewed) return kNoId;
   const TermId term = Lens(from.core, from.factor, viewed->tensor, from.offset + viewed->offset);
@@ -125,7 +149,7 @@ TermId Terms::Look(TermId source, const View& view) {
 }
 
 void Terms::NoteSource(TermId view, TermId source) {
-  std::vector<TermId>& sources = terms_[view].sources;
+  std::vector<TermId>& sources = At(view).sources;
   if (view != source && sources.size() < kMaxSources && std::ranges::count(sources, source) == 0)
     sources.push_back(source);
 }
@@ -136,7 +160,7 @@ std::vector<TermId> Terms::Origins(TermId term) {
     if (std::ranges::count(origins, origin) == 0) origins.push_back(origin);
   };
   for (size_t next = 0; next < origins.size() && origins.size() < kMaxOrigins; ++next) {
-    const Term& origin = terms_[origins[next]];
+    const Term& origin = At(origins[next]);
     std::ranges::for_each(origin.sources, add);
     add(Scale(origin.core, origin.factor));
   }
@@ -144,8 +168,7 @@ std::vector<TermId> Terms::Origins(TermId term) {
 }
 
 bool Terms::Akin(TermId a, TermId b) const {
-  return terms_[a].core == terms_[b].core &&
-         SameFactor(terms_[a].factor, terms_[b].factor, terms_[a].dtype);
+  return At(a).core == At(b).core && SameFactor(At(a).factor, At(b).factor, At(a).dtype);
 }
 
 }  // namespace keyway::host::fusion

@@ -2,7 +2,8 @@
 // known to hold the same elements are one term, so comparing two computations is comparing two ids.
 #pragma once
 
-#include <deque>
+#include <array>
+#include <memory>
 #include <unordered_map>
 #include <vector>
 
@@ -22,8 +23,14 @@ struct Form {
   kw_dtype dtype;
   std::vector<TermId> inputs;
   std::vector<Value> attributes;
-  int output = 0;
+  int output = 0;  // Or kCopy.
+
+  // A copy that a reshape needs. No other copy is a term of its own.
+  static constexpr int kCopy = -1;
 };
+
+// For each distance from a term, counted in ops: a bit for each op that lies no further back.
+using Vicinity = std::array<uint64_t, 12>;
 
 // Every term is `factor` times a strided view of a core: a term that is no view of another. So all
 // chains of views and scalings that come to the same thing are the same term.
@@ -40,12 +47,13 @@ struct Term {
   std::vector<const Form*> forms;
   // The first few terms that it was seen to be a view of.
   std::vector<TermId> sources;
+  Vicinity vicinity{};  // Of a core, and for all of its views.
 };
 
 class Terms {
  public:
   // References stay good.
-  const Term& operator[](TermId id) const { return terms_[id]; }
+  const Term& operator[](TermId id) const { return *terms_[id]; }
 
   TermId AddCore(kw_dtype dtype, Ints shape);
   TermId Find(const Form& form) const;
@@ -64,7 +72,16 @@ class Terms {
   // Whether they are views of the same elements.
   bool Akin(TermId a, TermId b) const;
 
+  // The op's bit in a vicinity, which other ops may share.
+  uint64_t BitOf(const Op* op);
+  // False if the term lacks one of those ops at its distance.
+  bool MayLieNear(TermId term, const Vicinity& ops) const;
+
  private:
+  Term& At(TermId id) { return *terms_[id]; }
+  const Term& At(TermId id) const { return *terms_[id]; }
+  TermId Add(Term term);
+
   struct FormHash {
     size_t operator()(const Form& form) const;
   };
@@ -72,7 +89,8 @@ class Terms {
     bool operator()(const Form& a, const Form& b) const;
   };
 
-  std::deque<Term> terms_;
+  std::vector<std::unique_ptr<Term>> terms_;
+  std::unordered_map<const Op*, uint64_t> bits_;
   std::unordered_map<Form, TermId, FormHash, SameForm> by_form_;
   std::unordered_multimap<size_t, TermId> lenses_;
 };
