@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+from graphs import Graph
+
+from host import Host
 
 OP = "add_norm.add_rms_norm"
 X, RESIDUAL = np.random.default_rng(0).standard_normal((2, 5, 67)).astype(np.float32)
@@ -9,6 +12,13 @@ WEIGHT = np.linspace(-2, 2, 67, dtype=np.float32)
 CALL = ["f32[5,67]", "f32[5,67]", "f32[67]"]
 # Whichever is the faster on this machine.
 PREFERRED = ("--prefer", "add_norm")
+
+
+def check(total, y, x, residual, weight):
+    exact = x.astype(float) + residual
+    normed = exact / np.sqrt((exact**2).mean(-1, keepdims=True) + 0.5) * weight
+    np.testing.assert_array_equal(total, exact.astype(x.dtype))
+    np.testing.assert_allclose(y, normed, rtol=4 * np.finfo(x.dtype).eps)
 
 
 @pytest.fixture(scope="module")
@@ -30,19 +40,16 @@ def changed(build_pack, pytestconfig):
 def run(keyway):
     """Checks the results, and returns what ran."""
 
-    def check(pack, *options, x=X):
+    def run_on_files(pack, *options, x=X):
         arrays = {"x": x, "r": RESIDUAL.astype(x.dtype), "w": WEIGHT.astype(x.dtype)}
         for name, array in arrays.items():
             np.save(name, array)
         files = ["x.npy", "r.npy", "w.npy", "eps=0.5", "-o", "sum.npy", "-o", "y.npy"]
         done = keyway("--plugin-dir", pack.parent, *options, "run", OP, *files)
-        total = x.astype(float) + arrays["r"]
-        y = total / np.sqrt((total**2).mean(-1, keepdims=True) + 0.5) * arrays["w"]
-        np.testing.assert_array_equal(np.load("sum.npy"), total.astype(x.dtype))
-        np.testing.assert_allclose(np.load("y.npy"), y, rtol=4 * np.finfo(x.dtype).eps)
+        check(np.load("sum.npy"), np.load("y.npy"), *arrays.values())
         return done.stdout.split()[3]
 
-    return check
+    return run_on_files
 
 
 @pytest.fixture
@@ -102,6 +109,23 @@ def test_the_op_outlives_a_pack_that_cannot_run_here(keyway, changed, run):
     providers = keyway.json("--plugin-dir", pack.parent, "providers")
     assert [row["status"] for row in providers if row["name"] == "add_norm"] == ["skipped"]
     assert run(pack) == f"recipe:{OP}"
+
+
+@pytest.mark.parametrize(
+    ("changes", "ops"),
+    [([], [OP]), ([("1 / sqrt(mean)", "2 / sqrt(mean)")], ["add", "rms_norm"])],
+    ids=["sound", "wrong"],
+)
+def test_a_graph_takes_up_the_kernel_if_it_passes(changed, monkeypatch, changes, ops):
+    monkeypatch.setenv("KEYWAY_PLUGIN_PATH", str(changed(*changes)))
+    monkeypatch.setenv("KEYWAY_PREFER", "add_norm")
+    g = Graph(Host())
+    total = g.add(g.leaf(X), g.leaf(RESIDUAL))
+    y = g.rms_norm(total, g.leaf(WEIGHT), eps=0.5)
+    program = g.compile(total, y)
+    program.run()
+    assert program.ops() == ops
+    check(g.read(total), g.read(y), X, RESIDUAL, WEIGHT)
 
 
 LINEAR = """
