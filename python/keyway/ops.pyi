@@ -103,6 +103,31 @@ def conv2d(
     to: DTypeLike | None = None,
     out: Array | None = None,
 ) -> Any: ...
+def conv2d_nhwc(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    residual: Array | None = None,
+    *,
+    relu: bool | None = None,
+    padding: int | Sequence[int] | None = None,
+    stride: int | Sequence[int] | None = None,
+    dilation: int | Sequence[int] | None = None,
+    groups: int | None = None,
+    to: DTypeLike | None = None,
+    out: Array | None = None,
+) -> Any: ...
+def conv2d_winograd(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    residual: Array | None = None,
+    *,
+    relu: bool | None = None,
+    padding: int | Sequence[int] | None = None,
+    to: DTypeLike | None = None,
+    out: Array | None = None,
+) -> Any: ...
 def conv3d(
     x: Array,
     w: Array,
@@ -503,6 +528,17 @@ def pool2d(
 def pool2d_backward(
     x: Array,
     dy: Array,
+    *,
+    kind: Literal["max", "avg"],
+    kernel: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] | None = None,
+    count_pad: bool | None = None,
+    to: DTypeLike | None = None,
+    out: Array | None = None,
+) -> Any: ...
+def pool2d_nhwc(
+    x: Array,
     *,
     kind: Literal["max", "avg"],
     kernel: int | Sequence[int],

@@ -39,11 +39,21 @@ def python(shell):
 
 
 @pytest.fixture(scope="session")
-def probe_pack(build_dir, shell, tmp_path_factory):
-    """The folder of probe.so."""
-    folder, source = tmp_path_factory.mktemp("probe"), Path(__file__).parent / "probe"
-    embedded = folder / "contracts.c"
-    shell(build_dir / "bin" / "keyway", "embed", source / "contracts.textproto", "-o", embedded)
-    flags = ["-shared", "-fPIC", f"-I{ROOT}/abi/include"]
-    shell("cc", *flags, source / "probe.c", embedded, "-o", folder / "probe.so")
-    return folder
+def build_pack(build_dir, shell, tmp_path_factory):
+    """Builds the pack of one C file in a source folder, and gives the folder that holds it."""
+
+    def build(source):
+        name = source.name
+        folder = tmp_path_factory.mktemp(name)
+        embedded = folder / "contracts.c"
+        shell(build_dir / "bin" / "keyway", "embed", source / "contracts.textproto", "-o", embedded)
+        flags = ["-O2", "-shared", "-fPIC", f"-I{ROOT}/abi/include"]
+        shell("cc", *flags, source / f"{name}.c", embedded, "-lm", "-o", folder / f"{name}.so")
+        return folder
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def probe_pack(build_pack):
+    return build_pack(Path(__file__).parent / "probe")

@@ -1,8 +1,12 @@
-"""Keyway in PyTorch. Importing this registers every op as torch.ops.keyway.NAME."""
+"""Keyway in PyTorch. Importing this registers the backend, and each op as torch.ops.keyway.NAME."""
 
 from keyway.torch import distributed
+from keyway.torch.backend import register_backend
 from keyway.torch.library import register_ops
+from keyway.torch.patching import patch, unpatch
+from keyway.torch.reports import Report, report
 
-__all__ = ["distributed", "register_ops"]
+__all__ = ["Report", "distributed", "patch", "register_ops", "report", "unpatch"]
 
 register_ops()
+register_backend()

@@ -1,0 +1,107 @@
+"""Decides which weights are constants, and notices when one has changed after all."""
+
+import functools
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from keyway.torch.shapes import is_plain
+
+_SAMPLES = 16
+_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+# Repacking costs about as much as this many calls gain by it.
+_CALLS_THAT_PAY = 8
+
+
+def _sample(tensor: torch.Tensor) -> np.ndarray[Any, Any]:
+    """A live view of a few elements from all over a tensor."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    extent = 1 + sum((size - 1) * stride for size, stride in steps)
+    count = min(extent, _SAMPLES)
+    spread = tensor.as_strided([count], [(extent - 1) // max(count - 1, 1)])
+    return np.from_dlpack(spread.view(_BITS[tensor.itemsize]))
+
+
+def _can_watch(tensor: Any) -> bool:
+    # An inference tensor has no version counter, and sampling a device would wait for it.
+    return is_plain(tensor) and tensor.is_cpu and tensor.numel() > 0 and not tensor.is_inference()
+
+
+class Snapshot:
+    """One set of weights as it once was, and the programs that rely on that."""
+
+    def __init__(self, args: Sequence[Any], positions: Iterable[int]) -> None:
+        # Detached, so that the weights themselves can die, and take this with them.
+        self.tensors = {i: args[i].detach() for i in positions if _can_watch(args[i])}
+        self.programs: dict[Any, Any] = {}
+        self.calls = 0
+        self.owners: list[weakref.ref[torch.Tensor]] = []
+        self._samples = [(i, _sample(tensor)) for i, tensor in self.tensors.items()]
+        self._state = self._read(args)
+
+    def _read(self, args: Sequence[Any]) -> list[tuple[int, int, bytes | None]]:
+        # Writes through `.data` pass the version counter by, which is what the samples are for.
+        # Storage that was resized has moved, and its sample must not be read.
+        return [
+            (
+                address := args[i].data_ptr(),
+                args[i]._version,
+                sample.tobytes() if address == self._addresses[i] else None,
+            )
+            for i, sample in self._samples
+        ]
+
+    @functools.cached_property
+    def _addresses(self) -> dict[int, int]:
+        return {i: tensor.data_ptr() for i, tensor in self.tensors.items()}
+
+    def changed(self, args: Sequence[Any]) -> list[int]:
+        state = self._read(args)
+        if state == self._state:
+            return []
+        pairs = zip(self.tensors, state, self._state, strict=True)
+        return [i for i, now, then in pairs if now != then]
+
+
+class Constants:
+    """Snapshots of the arguments at some positions, by identity: PyTorch runs one traced graph for
+    all the modules of a class."""
+
+    def __init__(self, positions: Iterable[int]) -> None:
+        self._positions = list(positions)
+        self._snapshots: dict[tuple[int, ...], Snapshot] = {}
+        self._changed_soon: set[int] = set()
+
+    def snapshot(self, args: Sequence[Any]) -> Snapshot:
+        """The snapshot that is true of these arguments."""
+        snapshot = self._snapshots.get(self._key(args))
+        if snapshot is not None and (changed := snapshot.changed(args)):
+            self._discard(self._key(args), changed)
+            snapshot = None
+        if snapshot is None:
+            key = self._key(args)
+            snapshot = self._snapshots[key] = Snapshot(args, self._positions)
+            discard = weakref.WeakMethod(self._discard)
+            for i in self._positions:
+                snapshot.owners.append(
+                    weakref.ref(args[i], lambda _, i=i: (live := discard()) and live(key, [i]))
+                )
+        snapshot.calls += 1
+        return snapshot
+
+    def _key(self, args: Sequence[Any]) -> tuple[int, ...]:
+        return tuple([id(args[i]) for i in self._positions])
+
+    def _discard(self, key: tuple[int, ...], changed: list[int]) -> None:
+        """A weight that changes too soon twice running is an ordinary input from then on."""
+        snapshot = self._snapshots.pop(key, None)
+        if snapshot is None:
+            return
+        soon = set(changed) if snapshot.calls < _CALLS_THAT_PAY else set()
+        if restless := soon & self._changed_soon:
+            self._positions = [i for i in self._positions if i not in restless]
+            self._snapshots.clear()
+        self._changed_soon = soon
