@@ -1,6 +1,5 @@
 """Decides which weights are constants, and notices when one has changed after all."""
 
-import functools
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -35,35 +34,25 @@ class Snapshot:
 
     def __init__(self, args: Sequence[Any], positions: Iterable[int]) -> None:
         # Detached, so that the weights themselves can die, and take this with them.
-        self.tensors = {i: args[i].detach() for i in positions if _can_watch(args[i])}
+        weights = {i: args[i].detach() for i in positions if _can_watch(args[i])}
+        # Some checkpoints are mapped at odd addresses, which would cost a copy at each run.
+        self.tensors = {i: w.clone() if w.data_ptr() % w.itemsize else w for i, w in weights.items()}
         self.programs: dict[Any, Any] = {}
         self.calls = 0
         self.owners: list[weakref.ref[torch.Tensor]] = []
-        self._samples = [(i, _sample(tensor)) for i, tensor in self.tensors.items()]
-        self._state = self._read(args)
-
-    def _read(self, args: Sequence[Any]) -> list[tuple[int, int, bytes | None]]:
-        # Writes through `.data` pass the version counter by, which is what the samples are for.
-        # Storage that was resized has moved, and its sample must not be read.
-        return [
-            (
-                address := args[i].data_ptr(),
-                args[i]._version,
-                sample.tobytes() if address == self._addresses[i] else None,
-            )
-            for i, sample in self._samples
+        self._watched = [
+            (i, w.data_ptr(), w._version, sample := _sample(w), sample.tobytes())
+            for i, w in weights.items()
         ]
 
-    @functools.cached_property
-    def _addresses(self) -> dict[int, int]:
-        return {i: tensor.data_ptr() for i, tensor in self.tensors.items()}
-
     def changed(self, args: Sequence[Any]) -> list[int]:
-        state = self._read(args)
-        if state == self._state:
-            return []
-        pairs = zip(self.tensors, state, self._state, strict=True)
-        return [i for i, now, then in pairs if now != then]
+        # Writes through `.data` pass the version counter by, which is what the samples are for.
+        # They come last, since storage that has moved may be gone.
+        return [
+            i
+            for i, address, version, sample, was in self._watched
+            if args[i].data_ptr() != address or args[i]._version != version or sample.tobytes() != was
+        ]
 
 
 class Constants:
