@@ -77,6 +77,18 @@ kw_error* kw_file_tensor(kw_file* file, const char* name, kw_tensor* tensor) {
   });
 }
 
+kw_error* kw_file_read(kw_file* file, const char* name, size_t offset, void* bytes, size_t size) {
+  return Guarded([&]() -> Status {
+    const kw_tensor& tensor = KW_TRY(file->Kept(file->tensors, name, &TensorFile::Read))->view;
+    const std::string_view data(static_cast<const char*>(tensor.data), ByteSize(tensor));
+    if (offset > data.size() || size > data.size() - offset) {
+      return Fail(KW_OUT_OF_RANGE, "{} bytes from {} on are past the end of \"{}\", which has {}",
+                  size, offset, name != nullptr ? name : "", data.size());
+    }
+    return file->file.Copy(data.substr(offset, size), static_cast<char*>(bytes));
+  });
+}
+
 kw_error* kw_file_metadata(kw_file* file, const char* key, kw_metadata* metadata) {
   static_assert(MetadataValues::kInt == int{KW_METADATA_INT} &&
                 MetadataValues::kText == int{KW_METADATA_TEXT});

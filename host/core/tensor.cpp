@@ -5,6 +5,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "core/pages.h"
+
 namespace keyway::host {
 namespace {
 
@@ -154,10 +156,12 @@ void Buffer::Free::operator()(std::byte* memory) const { std::free(memory); }
 
 Result<Buffer> Buffer::Allocate(size_t size) {
   void* memory = nullptr;
-  if (posix_memalign(&memory, kAlignment, std::max<size_t>(size, 1)) != 0) {
+  if (posix_memalign(&memory, size < kHugePage ? kAlignment : kHugePage,
+                     std::max<size_t>(size, 1)) != 0) {
     return Fail(KW_OUT_OF_MEMORY,
                 "cannot allocate {} bytes; free some memory or use smaller tensors", size);
   }
+  PreferHugePages(memory, size);
   Buffer buffer;
   buffer.data_.reset(static_cast<std::byte*>(memory));
   buffer.size_ = size;

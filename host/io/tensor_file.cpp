@@ -1,11 +1,14 @@
 #include "io/tensor_file.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
 #include <map>
 #include <set>
 
+#include "core/pages.h"
 #include "core/text.h"
 #include "io/file_kind.h"
 #include "io/gguf_values.h"
@@ -109,6 +112,9 @@ Result<PendingFile> WriteFile(std::span<const TensorToWrite* const> tensors, con
 
 Result<FileContents> TensorFile::Map(const fs::path& path, const DTypes& dtypes) {
   const std::string_view bytes = files_->emplace_back(KW_TRY(MappedFile::Open(path))).bytes;
+  streams_.emplace_back(std::fopen(path.c_str(), "rbe"), [](std::FILE* stream) {
+    if (stream != nullptr) std::fclose(stream);
+  });
   KW_TRY(CheckNotMistaken(bytes).In(path.string()));
   return KW_TRY(KindOf(path))->parse(bytes, dtypes).In(path.string());
 }
@@ -166,6 +172,24 @@ Result<OwnedTensor> TensorFile::Read(std::string_view name) const {
   std::ranges::copy(stored.bytes, static_cast<char*>(copy.view.data));
   if (stored.big_endian) SwapBytes(copy.view);
   return copy;
+}
+
+Status TensorFile::Copy(std::string_view bytes, char* to) const {
+  for (size_t i = 0; i < parts(); ++i) {
+    const std::string_view whole = (*files_)[i].bytes;
+    while (streams_[i] && !bytes.empty() && LiesIn(whole, bytes)) {
+      const ssize_t count =
+          pread(fileno(streams_[i].get()), to, bytes.size(), bytes.data() - whole.data());
+      if (count <= 0) {
+        return Fail(KW_FAILED, "{}: cannot be read any more; leave it as it is while it is open",
+                    path_.string());
+      }
+      bytes.remove_prefix(count);
+      to += count;
+    }
+  }
+  std::ranges::copy(bytes, to);
+  return {};
 }
 
 Result<MetadataValues> TensorFile::Values(std::string_view key) const {

@@ -1,6 +1,7 @@
 // Tensors in files. A file's extension says what kind it is: .npy, .safetensors or .gguf.
 #pragma once
 
+#include <cstdio>
 #include <memory>
 #include <span>
 #include <string>
@@ -64,6 +65,8 @@ class TensorFile {
   // A tensor to read, which outlives the file. It is copied only if it is misaligned or in the
   // other byte order. The name may be empty if the file holds just one.
   Result<OwnedTensor> Read(std::string_view name) const;
+  // Copies some of what Read() gave, without mapping its pages.
+  Status Copy(std::string_view bytes, char* to) const;
   Result<MetadataValues> Values(std::string_view key) const;
 
  private:
@@ -72,6 +75,7 @@ class TensorFile {
 
   fs::path path_;
   std::shared_ptr<std::vector<MappedFile>> files_ = std::make_shared<std::vector<MappedFile>>();
+  std::vector<std::shared_ptr<std::FILE>> streams_;  // One for each of `files_`.
   FileContents contents_;
 };
 

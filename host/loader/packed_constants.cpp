@@ -1,29 +1,9 @@
 #include "loader/packed_constants.h"
 
-#include <sys/mman.h>
-
 #include "core/hash.h"
+#include "core/pages.h"
 
 namespace keyway::host {
-namespace {
-
-bool LiesIn(std::string_view whole, std::string_view part) {
-  const size_t offset =
-      reinterpret_cast<uintptr_t>(part.data()) - reinterpret_cast<uintptr_t>(whole.data());
-  return offset <= whole.size() && part.size() <= whole.size() - offset;
-}
-
-// Takes some of a mapped file out of this process's memory, until it is next read.
-void Evict(std::string_view file, std::string_view part) {
-  // Reading a page maps its neighbours too, as far as a huge page reaches.
-  constexpr size_t kReach = 2 << 20;
-  const size_t offset = part.data() - file.data();
-  const size_t start = offset < kReach ? 0 : offset / kReach * kReach - kReach;
-  const std::string_view pages = file.substr(start, offset - start + part.size() + kReach);
-  madvise(const_cast<char*>(pages.data()), pages.size(), MADV_DONTNEED);
-}
-
-}  // namespace
 
 Result<Memory> PackedConstants::Share(std::string_view form, const kw_tensor& source,
                                       const std::function<Result<Memory>()>& make) {

@@ -47,6 +47,10 @@ TEST(FileTest, ListsAndGetsTensorsHoweverTheyAreAligned) {
     EXPECT_EQ(reinterpret_cast<uintptr_t>(w.data) % sizeof(float), 0);
     EXPECT_EQ(static_cast<const float*>(w.data)[5], 6);
     EXPECT_EQ(file.Get("w").data, w.data);
+    float row[3] = {};
+    file.Read("w", sizeof row, row, sizeof row);
+    EXPECT_THAT(row, ElementsAre(4, 5, 6));
+    EXPECT_THAT([&] { file.Read("w", 13, row, sizeof row); }, FailsWith("past the end"));
     EXPECT_EQ(file.Metadata<std::string_view>("note"), "hi");
     EXPECT_THAT([&] { file.Get("v"); }, FailsWith("m.safetensors: has no tensor \"v\""));
   }

@@ -31,6 +31,11 @@ KW_EXPORT const char* kw_file_metadata_key(const kw_file* file, size_t index);
  * file has it misaligned or in the other byte order. [concurrent] */
 KW_EXPORT kw_error* kw_file_tensor(kw_file* file, const char* name, kw_tensor* tensor);
 
+/* Copies `size` bytes of a tensor's data, from `offset` on. Unlike a read through its pointer, this
+ * maps no pages, so it suits a few rows of a large table. [concurrent] */
+KW_EXPORT kw_error* kw_file_read(kw_file* file, const char* name, size_t offset, void* bytes,
+                                 size_t size);
+
 enum { KW_METADATA_INT = 1, KW_METADATA_REAL = 2, KW_METADATA_BOOL = 3, KW_METADATA_TEXT = 4 };
 
 /* One value, or an array of them. Numbers are widened, and pointers of other kinds are NULL. */

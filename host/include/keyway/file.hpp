@@ -40,6 +40,10 @@ class File {
     return tensor;
   }
 
+  void Read(const std::string& name, size_t offset, void* bytes, size_t size) const {
+    detail::Check(kw_file_read(get(), name.c_str(), offset, bytes, size));
+  }
+
   template <MetadataType T>
   T Metadata(const std::string& key) const {
     return Values<T>(key, false)[0];

@@ -16,7 +16,7 @@ constexpr int64_t kTallestTile = kVectorRegisters / 4;
 // With fewer rows, decoding weights that were not packed costs less than repacking them.
 constexpr int64_t kRowsToRepack = 8;
 // The fewest multiply-adds that are worth a task.
-constexpr int64_t kIntegerTaskWork = 1 << 22;
+constexpr int64_t kIntegerTaskWork = 1 << 19;
 
 struct TileRoutine {
   int64_t height;
