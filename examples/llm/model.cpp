@@ -7,6 +7,8 @@
 namespace llm {
 namespace {
 
+constexpr const char* kEmbeddings = "token_embd.weight";
+
 // The metadata whose keys start with an architecture's name.
 class Settings {
  public:
@@ -72,7 +74,8 @@ Model::Model(const keyway::File& source) : file(source) {
   for (std::string& name : file.TensorNames()) tensors.insert(std::move(name));
 
   is_gpt2 = architecture == "gpt2";
-  vocabulary = file.Get(Has("output.weight") ? "output.weight" : "token_embd.weight").dims[0];
+  embeddings = file.Get(kEmbeddings);
+  vocabulary = file.Get(Has("output.weight") ? "output.weight" : kEmbeddings).dims[0];
   context = settings.Size("context_length");
   width = settings.Size("embedding_length");
   layers = settings.Size("block_count");
@@ -82,6 +85,14 @@ Model::Model(const keyway::File& source) : file(source) {
   epsilon = settings.Get(
       is_gpt2 ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon", 1e-5);
   if (!is_gpt2) rope = RopeAttributes(settings, *this);
+  if (vocabulary == 0 || !std::ranges::equal(embeddings.shape(), std::array{vocabulary, width})) {
+    Fail("{}: its {} is not {} rows of {}; convert the model again", file.path(), kEmbeddings,
+         vocabulary, width);
+  }
+}
+
+void Model::Embed(int64_t token, std::byte* row) const {
+  file.Read(kEmbeddings, token * embeddings.strides[0], row, embeddings.strides[0]);
 }
 
 }  // namespace llm

@@ -14,7 +14,12 @@ struct Model {
 
   bool Has(const std::string& tensor) const { return tensors.contains(tensor); }
 
+  // Copies a token's row of `embeddings`. Reading it in place would bring in the whole table, of
+  // which the head has a packed copy already.
+  void Embed(int64_t token, std::byte* row) const;
+
   keyway::File file;
+  keyway::Tensor embeddings;
   std::set<std::string> tensors;
 
   // gpt2 has learned positions, layer_norm and GELU, where llama has rope, rms_norm and SwiGLU.

@@ -12,8 +12,11 @@ std::string LayerName(int64_t index) { return fmt::format("blk.{}.", index); }
 }  // namespace
 
 Value Network::Body(const Batch& batch, std::span<const LayerCache> cache) {
-  Value x = Rows("token_embd.weight", batch.tokens);
-  if (model_.is_gpt2) x = graph_("add", {x, Rows("position_embd.weight", batch.positions)});
+  Value x = InF32(batch.embeddings);
+  if (model_.is_gpt2) {
+    const Value table = Weight("position_embd.weight");
+    x = graph_("add", {x, InF32(graph_("index_select", {table, batch.positions}, {{"axis", 0}}))});
+  }
   for (int64_t i = 0; i < model_.layers; ++i) {
     if (i > 0) x = FeedForward(LayerName(i - 1), x);
     x = Attention(LayerName(i), x, batch, cache[i]);
@@ -60,10 +63,6 @@ Value Network::FeedForward(const std::string& layer, Value x) {
       model_.is_gpt2 ? graph_("gelu_tanh", {up})
                      : graph_("glu", {Linear(layer + "ffn_gate", normed), up}, {{"kind", "silu"}});
   return graph_("add", {x, Linear(layer + "ffn_down", hidden)});
-}
-
-Value Network::Rows(const std::string& name, Value indices) {
-  return InF32(graph_("index_select", {Weight(name), indices}, {{"axis", 0}}));
 }
 
 Value Network::Linear(const std::string& name, Value x) {

@@ -11,8 +11,9 @@ namespace llm {
 
 // The tensors that change from one batch of tokens to the next.
 struct Batch {
-  keyway::Value tokens, positions;  // i32[count]
-  keyway::Value length;             // i32[1]: the last position, plus one.
+  keyway::Value embeddings;  // [count, width], as the file has them.
+  keyway::Value positions;   // i32[count]
+  keyway::Value length;      // i32[1]: the last position, plus one.
 };
 
 // A layer's keys and values, each [1, kv_heads, capacity, head_size].
@@ -37,7 +38,6 @@ class Network {
   Value Attention(const std::string& layer, Value x, const Batch& batch, const LayerCache& cache);
   Value FeedForward(const std::string& layer, Value x);
 
-  Value Rows(const std::string& name, Value indices);
   Value Linear(const std::string& name, Value x);
   Value Norm(const std::string& name, Value x);
 

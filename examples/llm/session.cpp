@@ -25,8 +25,8 @@ Session::Session(const keyway::Host& host, const Model& model, int64_t capacity,
       model_(model),
       options_(std::move(options)),
       capacity_(capacity),
-      tokens_(std::min(options_.batch, capacity)),
-      positions_(tokens_.size()),
+      positions_(std::min(options_.batch, capacity)),
+      embeddings_(positions_.size() * model.embeddings.strides[0]),
       head_input_(kMostHeadRows * model.width) {
   if (options_.cache == KW_NONE) options_.cache = IsAllF32(model) ? KW_F32 : KW_F16;
   // While a matrix is being packed it is in memory twice, so the largest goes first.
@@ -69,7 +69,8 @@ Session::Stage Session::Compile(
 
 Session::Stage& Session::BodyFor(int64_t count) {
   const auto build = [&](keyway::Graph& graph, Network& network) {
-    return network.Body({graph.Leaf(keyway::Tensor(tokens_.data(), {count}), "tokens"),
+    const keyway::Tensor rows(model_.embeddings.dtype, embeddings_.data(), {count, model_.width});
+    return network.Body({graph.Leaf(rows, "embeddings"),
                          graph.Leaf(keyway::Tensor(positions_.data(), {count}), "positions"),
                          graph.Leaf(keyway::Tensor(&new_length_, {1}), "length")},
                         cache_);
@@ -108,7 +109,8 @@ void Session::Feed(std::span<const Token> tokens, int64_t first, const Visit& vi
   const int64_t total = std::ssize(tokens), width = model_.width, size = model_.vocabulary;
   for (int64_t begin = 0; begin < total; begin += options_.batch) {
     const int64_t count = std::min(options_.batch, total - begin), end = begin + count;
-    std::copy_n(&tokens[begin], count, tokens_.begin());
+    for (int64_t i = 0; i < count; ++i)
+      model_.Embed(tokens[begin + i], &embeddings_[i * model_.embeddings.strides[0]]);
     std::iota(positions_.begin(), positions_.begin() + count, length_);
     new_length_ = static_cast<int32_t>(length_ + count);
     const float* const hidden = Run(BodyFor(count), total == 1);

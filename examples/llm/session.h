@@ -67,7 +67,8 @@ class Session {
   // What the graphs borrow, so that no program is compiled twice.
   std::vector<keyway::DeviceTensor> memory_;
   std::vector<LayerCache> cache_;
-  std::vector<int32_t> tokens_, positions_;
+  std::vector<int32_t> positions_;
+  std::vector<std::byte> embeddings_;
   int32_t new_length_ = 0;
   std::vector<float> head_input_;
 
