@@ -417,6 +417,22 @@ def test_causal_attention(host, hide):
     )
 
 
+@pytest.mark.parametrize("heads_last", [False, True])
+@pytest.mark.parametrize("scores", [[B, H], [B * H]])
+def test_attention_that_folds_its_heads_first(host, heads_last, scores):
+    def spelling(g, *qkv):
+        qkv = (g.permute(x, axes=[0, 2, 1, 3]) if heads_last else x for x in qkv)
+        q, k, v = (g.reshape(g.contiguize(x), shape=[B * H, -1, D]) for x in qkv)
+        s = g.reshape(g.matmul(q, g.transpose(k)), shape=[*scores, SQ, SK])
+        p = g.reshape(softmax(g, g.affine(s, mul=SCALE)), shape=[B * H, SQ, SK])
+        return g.reshape(g.matmul(p, v), shape=[B, H, SQ, D])
+
+    def turned(arrays):
+        return [x.swapaxes(1, 2).copy() if heads_last else x for x in arrays]
+
+    check(host, spelling, turned(qkv()), lambda *qkv: np_attention(*turned(qkv)), ["flash_attn"])
+
+
 def test_attention_around_masked_softmax(host):
     def spelling(g, q, k, v, mask):
         return g.matmul(g.masked_softmax(g.matmul(q, g.transpose(k)), mask, scale=SCALE), v)
