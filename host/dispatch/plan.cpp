@@ -82,7 +82,7 @@ Result<std::unique_ptr<Plan>> Plan::Make(const Kernel& kernel, const Call& call,
   return plan;
 }
 
-bool Plan::native() const { return !kernel().provider->is_built_in(); }
+bool Plan::native() const { return !transfers() && !kernel().provider->is_built_in(); }
 
 void Plan::PlanOperands(const Claim& claim) {
   const auto add = [&](const kw_tensor& tensor, const Claim::Operand& operand) -> Slot& {
