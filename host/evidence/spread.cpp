@@ -96,4 +96,20 @@ std::vector<Call> Spread(std::span<const Call> workloads, const DTypes& dtypes) 
   return calls;
 }
 
+std::vector<Call> Ladder(std::span<const Call> workloads, const DTypes& dtypes) {
+  // A 4096^3 product is within both.
+  constexpr double kTopEffort = 1e11;
+  constexpr int64_t kTopElements = int64_t{1} << 26;
+  std::vector<Call> calls;
+  if (workloads.empty()) return calls;
+  for (Call call = std::ranges::max(workloads, {}, Effort);;) {
+    const double before = Effort(call);
+    for (const AxisGroup& group : FreeGroups(call, dtypes))
+      call = Resized(call, group, 2 * group.length, dtypes).value_or(call);
+    if (Effort(call) <= before || Effort(call) > kTopEffort || Elements(call) > kTopElements)
+      return calls;
+    calls.push_back(call);
+  }
+}
+
 }  // namespace keyway::host

@@ -16,4 +16,8 @@ std::vector<Call> WorkloadsAt(const Key& key, const DTypes& dtypes);
 // constants are not. Always the same for the same workloads, and more where there are more lengths.
 std::vector<Call> Spread(std::span<const Call> workloads, const DTypes& dtypes);
 
+// The workload with the most work, with every length doubled again and again. A device may repay
+// its transfers only beyond the sizes that workloads have.
+std::vector<Call> Ladder(std::span<const Call> workloads, const DTypes& dtypes);
+
 }  // namespace keyway::host

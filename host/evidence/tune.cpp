@@ -122,7 +122,10 @@ class Tuner {
       if (std::optional<Point> point = Time(call, seconds)) points.push_back(*std::move(point));
     };
     const std::vector<Call> workloads = WorkloadsAt(key, dtypes_);
-    for (const Call& call : workloads) {
+    std::vector<Call> given = workloads;
+    if (!OffloadsAt(key, evidence_.registry()).empty() && MayRepayTransfers(key))
+      std::ranges::move(Ladder(workloads, dtypes_), std::back_inserter(given));
+    for (const Call& call : given) {
       if (!cancelled()) time(call, kGivenSeconds);
     }
     std::vector<Call> spread = Spread(workloads, dtypes_);

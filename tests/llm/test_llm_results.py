@@ -41,6 +41,14 @@ def test_logits_match_transformers(llm, model):
         print(f"batch {batch}: logits differ by {np.abs(logits - expected).max():.1e}")
 
 
+def test_logits_match_with_the_cache_and_some_nodes_on_a_device(llm, sample, build_dir):
+    model, simulator = sample("llama"), build_dir / "tests" / "devices" / "packs" / "sim.so"
+    words = "--batch", 7, "--plugin-dir", simulator, "--device", "ext"
+    expected = model.logits(model.tokenizer.encode(PROMPT).ids).ravel()
+    np.testing.assert_allclose(llm.logits(model.gguf, PROMPT, *words), expected, rtol=0, atol=1e-3)
+    assert "sim:linear" in llm.run(model.gguf, "--prompt", "Hi", "--profile", *words).stderr
+
+
 def test_64_greedy_tokens_match_transformers(llm, model):
     prompt = model.tokenizer.encode(PROMPT).ids
     made = llm.ids(model.gguf, "--prompt", PROMPT, "--tokens", 64)
