@@ -19,7 +19,9 @@ add_subdirectory(proto)
 add_subdirectory(providers)
 add_subdirectory(host)
 include(cmake/Package.cmake)
-add_subdirectory(examples/llm)
+if(NOT SKBUILD) # A wheel holds no examples.
+  add_subdirectory(examples/llm)
+endif()
 
 if(KEYWAY_PYTHON)
   add_subdirectory(python)

@@ -4,6 +4,7 @@ from keyway import _core, ops
 from keyway._arrays import Blocks
 from keyway._command import tune, verify
 from keyway._core import Program
+from keyway._devices import synchronize
 from keyway._errors import Error
 from keyway._graph import Graph, Value
 from keyway._host import PREFIX, configure
@@ -24,6 +25,7 @@ __all__ = [
     "ops",
     "policy",
     "providers",
+    "synchronize",
     "tune",
     "verify",
 ]

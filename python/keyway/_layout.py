@@ -9,12 +9,12 @@ import numpy as np
 
 from keyway import _core, _host
 from keyway._arrays import DTypeLike
+from keyway._devices import parse_device
 from keyway._queries import Row, query
 
 # A Layout as the plain tuple that the compiled module gives.
 Fields: TypeAlias = tuple[int, tuple[int, ...], tuple[int, ...], int, int]
 
-_DEVICES = {"cpu": 0, "cuda": 2}
 _NAMES = {theirs: ours for ours, theirs in _core.SCALARS.items()}
 
 
@@ -85,11 +85,8 @@ class Layout(NamedTuple):
             strides = _dense_strides(dims, row["block_length"])
         if len(strides) != len(dims):
             raise ValueError(f"the shape {dims} needs {len(dims)} strides, not {tuple(strides)}")
-        kind, _, index = str(device).partition(":")
-        if kind not in _DEVICES:
-            raise ValueError(f"{device!r} is no device of Keyway's; use cpu, cuda or cuda:N")
         in_bytes = tuple(operator.index(stride) * row["block_bytes"] for stride in strides)
-        return cls(row["code"], dims, in_bytes, _DEVICES[kind], int(index or 0))
+        return cls(row["code"], dims, in_bytes, *parse_device(device))
 
     @property
     def dtype(self) -> str:

@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "keyway/device.h"
+#include "tensors.h"
 #include "torch_threads.h"
 
 namespace keyway::python {
@@ -92,6 +94,12 @@ nb::str Query(const char* topic, const char* subject) {
   return TakeText(json);
 }
 
+void Synchronize(int32_t kind, int32_t index) {
+  void* const stream = CurrentStream({kind, index});
+  const Host host = CurrentHost();
+  CheckWithoutGil([&] { return kw_synchronize(host.get(), {kind, index}, stream); });
+}
+
 }  // namespace
 
 Host CurrentHost() {
@@ -133,6 +141,7 @@ void BindHost(nb::module_& module) {
   module.def("is_open", [] { return current_host != nullptr; });
   module.def("close", [] { current_host.reset(); });
   module.def("query", Query);
+  module.def("synchronize", Synchronize);
 }
 
 }  // namespace keyway::python

@@ -14,8 +14,9 @@ ops = torch.ops.keyway
 SEQUENCE, STATE = (1, 3, 2, 4), (1, 2, 4, 4)
 QKV_DY = [real(1, 2, 3, 4)] * 4
 
-# The last call of each, which is the one with the most operands.
-DIFFERENTIABLE = {op: rest for op, *rest in gradient_cases.CASES}
+# Of each op's calls, the one with the most elements.
+BY_SIZE = sorted(gradient_cases.CASES, key=lambda case: sum(map(np.size, case[1])))
+DIFFERENTIABLE = {op: rest for op, *rest in BY_SIZE}
 OTHERS = {
     op: (operands, range(len(operands)), attrs)
     for names, operands, attrs in [
@@ -27,6 +28,8 @@ OTHERS = {
         ("arange", [], {"stop": 5}),
         ("fill", [], {"shape": [2, 3], "value": 7, "to": "i64"}),
         ("interpolate", [real(1, 2, 3, 4)], {"shape": [1, 2, 5, 6]}),
+        ("conv2d_nhwc conv2d_winograd", [real(2, 5, 6, 4), real(3, 3, 4, 7), real(7)], {}),
+        ("pool2d_nhwc", [real(2, 5, 6, 4)], {"kind": "max", "kernel": [2, 2]}),
         ("quantize", [real(3, 32).astype("f4")], {"to": "q8_0"}),
         ("dequantize", [q8_0(3)], {}),
         ("rms_norm_backward", [real(3, 4), real(3, 4)], {}),
@@ -35,6 +38,11 @@ OTHERS = {
         ("soft_cross_entropy_backward", [real(3, 4), positive(3, 4), real()], {}),
         ("flash_attn_backward_q flash_attn_backward_k flash_attn_backward_v", QKV_DY, {}),
         ("paged_attn", [*QKV_DY[:1], *[real(3, 5, 2, 4)] * 2, index(3, 1, 2), np.array([7])], {}),
+        (
+            "hc_comb_backward",
+            [real(2, 24), real(3), real(24), real(2, 16)],
+            {"eps": 0.05, "iters": 2},
+        ),
         ("set_rows", [real(4, 3), real(2, 3), np.array([3, 1])], {}),
         ("write_slice", [real(5), real(2)], {"starts": [1]}),
         ("write_slice_offset", [real(5), real(2), np.array(1)], {"starts": [1], "axis": 0}),
@@ -78,7 +86,7 @@ def prepare(op):
             operand, attrs = operand.data, attrs | {"block_type": operand.dtype}
         tensor = None if operand is None else torch.tensor(operand)
         if tensor is not None and tensor.dtype == torch.float64 and position not in fixed:
-            tensor.requires_grad_()
+            tensor.requires_grad_(tensor.numel() > 0)  # gradcheck refuses an empty one's strides.
         tensors.append(tensor)
     return getattr(ops, op).default, [tensors] if op == "concat" else tensors, attrs
 
