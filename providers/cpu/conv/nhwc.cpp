@@ -77,31 +77,43 @@ struct NhwcScratch {
   kw::PerWorker<float> gemm;
 };
 
-// Writes the columns `part.col` and on of the patches of the pixels `part.row` and on, densely.
+// Copies `count` runs. Going down them a vector at a time finds a tail's mask just once.
+void CopyRuns(int64_t count, int64_t length, const float* from, int64_t from_stride, float* to,
+              int64_t to_stride) {
+  Sweep<float>(length, [=](int64_t c, auto part) KEYWAY_INLINE {
+    for (int64_t i = 0; i < count; ++i)
+      Store(Load(from + i * from_stride + c, part), to + i * to_stride + c, part);
+  });
+}
+
+// Writes a part of the matrix of patches, which has a row for each pixel, densely.
 void GatherPatches(const NhwcGeometry& conv, const float* x, const Region& part, float* patches) {
   const ConvAxis down = conv.down, across = conv.across;
   const int64_t run = conv.run(), taps = conv.run_taps, channels = conv.channels;
   const int64_t pixel_stride = conv.groups * channels;
-  const Pixel first = Pixel::At(part.row, down.outputs, across.outputs);
   for (int64_t done = 0; done < part.cols; done += run) {
     const int64_t tap = (part.col + done) / channels;
     const int64_t row_offset = down.Offset(tap / across.taps);
     const int64_t col_offset = across.Offset(tap % across.taps);
-    Pixel out = first;
-    for (int64_t i = 0; i < part.rows; ++i, out.Advance(down.outputs, across.outputs)) {
+    // Up to here, a run that starts inside the image ends inside it.
+    const int64_t whole_end = across.Inside(col_offset + taps - 1, across.outputs).end;
+    Pixel out = Pixel::At(part.row, down.outputs, across.outputs);
+    for (int64_t i = 0, count = 0; i < part.rows; i += count) {
       const int64_t row = out.row * down.stride + row_offset;
       const int64_t col = out.col * across.stride + col_offset;
       const int64_t begin = std::max<int64_t>(-col, 0);
       const int64_t end = row < 0 || row >= down.inputs ? 0 : std::min(across.inputs - col, taps);
       float* const patch = patches + i * part.cols + done;
-      if (end - begin < taps) std::fill_n(patch, run, 0.0F);
-      if (end <= begin) continue;
-      const float* const from =
-          x + ((out.image * down.inputs + row) * across.inputs + col + begin) * pixel_stride;
-      float* const to = patch + begin * channels;
-      Sweep<float>((end - begin) * channels, [=](int64_t c, auto lanes) KEYWAY_INLINE {
-        Store(Load(from + c, lanes), to + c, lanes);
-      });
+      const bool whole = end - begin == taps;
+      count = whole ? std::min(whole_end - out.col, part.rows - i) : 1;
+      if (!whole) std::fill_n(patch, run, 0.0F);
+      if (begin < end) {
+        const int64_t pixel = (out.image * down.inputs + row) * across.inputs + col + begin;
+        CopyRuns(count, (end - begin) * channels, x + pixel * pixel_stride,
+                 across.stride * pixel_stride, patch + begin * channels, part.cols);
+      }
+      out.col += count - 1;
+      out.Advance(down.outputs, across.outputs);
     }
   }
 }
