@@ -10,6 +10,7 @@ its median call. Every side's output is checked against eager's. The models come
 
 import argparse
 import copy
+import functools
 import statistics
 import tempfile
 import time
@@ -36,7 +37,8 @@ class FirstOutput(nn.Module):
         self.model = model
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
-        return self.model(input_ids=ids, attention_mask=mask)[0]
+        first: Tensor = self.model(input_ids=ids, attention_mask=mask)[0]
+        return first
 
 
 def text_model(kind: str, name: str, batch: int) -> tuple[nn.Module, Inputs]:
@@ -91,11 +93,11 @@ def prepare(name: str, arguments: argparse.Namespace) -> dict[str, Callable[[], 
     torch.manual_seed(0)
     model, inputs = MODELS[name](arguments.batch)
     want = model.eval()(*inputs)
-    calls = {}
+    calls: dict[str, Callable[[], Tensor]] = {}
     for side in arguments.sides:
         start = time.process_time()
         run = SIDES[side](model, inputs, arguments.exports / f"{name}-{arguments.batch}.onnx")
-        calls[side] = lambda run=run: run(*inputs)
+        calls[side] = functools.partial(run, *inputs)
         with torch._inductor.config.patch(freezing=side == "inductor"):
             report = keyway.torch.report(calls[side])
         error = (report.result - want).abs().max().item()

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import fx
 
+import keyway
 from keyway.torch import reports
-from keyway.torch.builder import Support
+from keyway.torch.builder import Declined, Support
 from keyway.torch.constants import Constants, Snapshot
 from keyway.torch.convolutions import join_convolutions
 from keyway.torch.executable import Executable
@@ -55,44 +56,44 @@ class CompiledGraph:
         self._options = options
         self._symbols = Symbols(module.graph)
         self._constants = Constants(weights)
-        schemas = (getattr(node.target, "_schema", None) for node in module.graph.nodes)
-        self._mutates = any(schema and schema.is_mutable for schema in schemas)
 
     def __call__(self, args: list[Any]) -> Any:
         snapshot = self._constants.snapshot(args)
         sizes = self._symbols.read(args)
         executable = snapshot.programs.get(sizes)
-        if executable is None:
-            if self._mutates:
-                return self._leave(args, sizes, "its graph writes in place")
-            if len(snapshot.programs) >= self._options.shapes:
-                return self._leave(
-                    args, sizes, "its graph has met more shapes than `shapes` allows"
-                )
+        if executable is None and len(snapshot.programs) < self._options.shapes:
             executable = snapshot.programs[sizes] = self._compile(snapshot, sizes)
+        if not isinstance(executable, Executable):
+            return self._leave(args, sizes, executable or "its graph has met more than `shapes`")
         if reports.listeners:
             reports.ran(executable.part)
         return executable.run(*args)
 
-    def _compile(self, snapshot: Snapshot, sizes: tuple[Any, ...]) -> Executable:
+    def _compile(self, snapshot: Snapshot, sizes: tuple[Any, ...]) -> Executable | str:
+        """Or says why the whole graph is PyTorch's, as when it is past a limit of the host."""
         graph = self._symbols.specialize(sizes)
+        schemas = (getattr(node.target, "_schema", None) for node in graph.nodes)
+        if any(schema and schema.is_mutable for schema in schemas):
+            return "its graph writes in place"
         fold(graph, self._module, snapshot.tensors)
         join_convolutions(graph)
-        return Executable(graph, Support(device_of(graph), self._options.winograd))
+        try:
+            return Executable(graph, Support(device_of(graph), self._options.winograd))
+        except (Declined, keyway.Error) as error:
+            return f"its graph did not compile: {error}"
 
     def _leave(self, args: list[Any], sizes: tuple[Any, ...], reason: str) -> Any:
         if reports.listeners:
             graph = self._symbols.specialize(sizes)
-            reports.ran(
-                reports.Part(reports.describe(graph, dict.fromkeys(graph.nodes, reason)), [])
-            )
+            nodes = reports.describe(graph, dict.fromkeys(graph.nodes, reason))
+            reports.ran(reports.Part(nodes, []))
         return self._module.forward(*args)
 
 
 def _compile(options: Options, inference: bool, module: fx.GraphModule, _: object) -> CompiledGraph:
     weights = []
     if inference and options.constant_weights:
-        traced = torch._guards.TracingContext.get().fw_metadata
+        traced: Any = torch._guards.TracingContext.get().fw_metadata
         weights = [i for i in traced.static_input_indices if not traced.input_info[i].mutates_data]
     return CompiledGraph(module, weights, options)
 
@@ -115,10 +116,11 @@ def backend(
     if unknown := sorted(set(options or ()) - set(known)):
         raise ValueError(f"the keyway backend has no option {unknown[0]!r}; it has {known}")
     compile_graph = functools.partial(_compile, Options(**options or {}))
+    decompositions: Any = get_decompositions(_DECOMPOSED)
     compiler = aot_autograd(
         fw_compiler=lambda *traced: compile_graph(False, *traced),
         inference_compiler=lambda *traced: compile_graph(True, *traced),
-        decompositions=get_decompositions(_DECOMPOSED),
+        decompositions=decompositions,
     )
     return compiler(module, example_inputs)
 

@@ -74,10 +74,15 @@ class Builder:
     def cast(self, x: Value | float, dtype: torch.dtype) -> Value:
         """A number becomes a constant."""
         if isinstance(x, Value):
-            return x if x.dtype == DTYPES[dtype] else self("cast", x, to=DTYPES[dtype])
+            y: Value = x if x.dtype == DTYPES[dtype] else self("cast", x, to=DTYPES[dtype])
+            return y
         require(isinstance(x, int | float), "an operand is not a real number")
         wide = torch.tensor(x, dtype=torch.float64 if isinstance(x, float) else torch.int64)
         return self.constant(wide.to(self.support.device, dtype))
+
+    def _view(self, view: str, x: Value, **attributes: Any) -> Value:
+        y: Value = self.graph.apply(view, x, **attributes)
+        return y
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         if x.shape == tuple(shape):
@@ -85,9 +90,9 @@ class Builder:
         if (data := self.data(x)) is not None:
             return self.constant(data.reshape(shape))
         try:
-            return self.graph.apply("reshape", x, shape=list(shape))
+            return self._view("reshape", x, shape=list(shape))
         except keyway.Error:
-            return self.graph.apply("reshape", self("contiguize", x), shape=list(shape))
+            return self._view("reshape", self("contiguize", x), shape=list(shape))
 
     def permute(self, x: Value, axes: Sequence[int]) -> Value:
         axes = [axis % len(axes) for axis in axes]
@@ -95,7 +100,7 @@ class Builder:
             return x
         if (data := self.data(x)) is not None:
             return self.constant(data.permute(axes))
-        return self.graph.apply("permute", x, axes=axes)
+        return self._view("permute", x, axes=axes)
 
     def swap(self, x: Value, first: int, second: int) -> Value:
         axes = list(range(len(x.shape)))
@@ -104,10 +109,10 @@ class Builder:
         return self.permute(x, axes)
 
     def broadcast(self, x: Value, shape: Sequence[int]) -> Value:
-        return x if x.shape == tuple(shape) else self.graph.apply("broadcast", x, shape=list(shape))
+        return x if x.shape == tuple(shape) else self._view("broadcast", x, shape=list(shape))
 
     def slice(self, x: Value, axis: int, part: slice) -> Value:
         start, stop, step = part.indices(x.shape[axis])
         if (start, stop, step) == (0, x.shape[axis], 1):
             return x
-        return self.graph.apply("slice", x, axis=axis, start=start, stop=stop, step=step)
+        return self._view("slice", x, axis=axis, start=start, stop=stop, step=step)

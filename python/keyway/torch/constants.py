@@ -36,7 +36,9 @@ class Snapshot:
         # Detached, so that the weights themselves can die, and take this with them.
         weights = {i: args[i].detach() for i in positions if _can_watch(args[i])}
         # Some checkpoints are mapped at odd addresses, which would cost a copy at each run.
-        self.tensors = {i: w.clone() if w.data_ptr() % w.itemsize else w for i, w in weights.items()}
+        self.tensors = {
+            i: w.clone() if w.data_ptr() % w.itemsize else w for i, w in weights.items()
+        }
         self.programs: dict[Any, Any] = {}
         self.calls = 0
         self.owners: list[weakref.ref[torch.Tensor]] = []
@@ -51,7 +53,9 @@ class Snapshot:
         return [
             i
             for i, address, version, sample, was in self._watched
-            if args[i].data_ptr() != address or args[i]._version != version or sample.tobytes() != was
+            if args[i].data_ptr() != address
+            or args[i]._version != version
+            or sample.tobytes() != was
         ]
 
 
@@ -74,22 +78,25 @@ class Constants:
             key = self._key(args)
             snapshot = self._snapshots[key] = Snapshot(args, self._positions)
             discard = weakref.WeakMethod(self._discard)
-            for i in self._positions:
-                snapshot.owners.append(
-                    weakref.ref(args[i], lambda _, i=i: (live := discard()) and live(key, [i]))
-                )
+
+            def died(_: object) -> None:
+                if (live := discard()) is not None:
+                    live(key, None)
+
+            snapshot.owners = [weakref.ref(args[i], died) for i in self._positions]
         snapshot.calls += 1
         return snapshot
 
     def _key(self, args: Sequence[Any]) -> tuple[int, ...]:
         return tuple([id(args[i]) for i in self._positions])
 
-    def _discard(self, key: tuple[int, ...], changed: list[int]) -> None:
-        """A weight that changes too soon twice running is an ordinary input from then on."""
+    def _discard(self, key: tuple[int, ...], changed: list[int] | None) -> None:
+        """A weight that changes too soon twice running is an ordinary input from then on. When one
+        dies, `changed` is None, and stands for all."""
         snapshot = self._snapshots.pop(key, None)
         if snapshot is None:
             return
-        soon = set(changed) if snapshot.calls < _CALLS_THAT_PAY else set()
+        soon = set(changed or self._positions) if snapshot.calls < _CALLS_THAT_PAY else set()
         if restless := soon & self._changed_soon:
             self._positions = [i for i in self._positions if i not in restless]
             self._snapshots.clear()

@@ -1,5 +1,6 @@
 """One ATen graph at one set of sizes, as Keyway programs with PyTorch's ops between them."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -81,7 +82,7 @@ class _Assembler:
 
         call = self._graph.call_function(keyway_program, tuple(map(self._copy, inputs)))
         for i, node in enumerate(outputs):
-            self._copies[node] = fx.Proxy(call)[i].node
+            self._copies[node] = self._graph.call_function(operator.getitem, (call, i))
 
 
 class Executable:

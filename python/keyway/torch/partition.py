@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import operator
+from typing import Any
 
 import torch
 from torch import fx
@@ -27,7 +28,7 @@ def _try(node: fx.Node, support: Support) -> None:
     """Lowers one node into a graph of its own."""
     lowering_of(node)
     operands = [operand.meta["spec"] for operand in node.all_input_nodes]
-    tensors = [*operands, specs(node)[0]]
+    tensors: list[Any] = [*operands, specs(node)[0]]
     require(None not in tensors, "a size depends on data, or Keyway lacks a tensor's type")
     require(all(t.device == support.device for t in tensors), "it is on another device")
     require(math.prod(tensors[-1].shape) > 0, "its result is empty")

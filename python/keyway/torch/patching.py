@@ -90,7 +90,7 @@ class _Program:
         ]
         inputs = {i: b.input(Spec.of(tensors[i])) for i in self.variable}
         constants = {i: b.constant(tensor) for i, tensor in snapshot.tensors.items()}
-        operands = [(inputs | constants).get(i) for i in range(len(tensors))]
+        operands: list[Any] = [(inputs | constants).get(i) for i in range(len(tensors))]
         if call.transposed:
             operands[1] = b.swap(operands[1], 0, 1)
         y = b(call.op, *operands, **call.attributes)
@@ -110,7 +110,7 @@ class _Forward:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         forward = type(self._module).forward
-        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        if torch.compiler.is_compiling() or torch._C._is_tracing():
             return forward(self._module, *args, **kwargs)
         try:
             require(len(args) == 1 and not kwargs, "it was not given just one tensor")
@@ -119,7 +119,7 @@ class _Forward:
         except Declined as declined:
             y, programs, reason = forward(self._module, *args, **kwargs), [], str(declined)
         if reports.listeners:
-            weight = getattr(self._module, "weight", None)
+            weight: Any = getattr(self._module, "weight", None)
             is_product = weight is not None and weight.ndim > 1
             terms = 2 * weight.numel() // y.shape[1 - weight.ndim] if is_product else 1
             name = type(self._module).__name__
@@ -129,7 +129,7 @@ class _Forward:
 
     def _run(self, x: torch.Tensor) -> tuple[torch.Tensor, list[keyway.Program]]:
         call = _CALLS[_kind(self._module)](self._module)
-        tensors = [x, *call.weights]
+        tensors: list[Any] = [x, *call.weights]
         present = [t for t in tensors if t is not None]
         require(all(map(_is_ordinary, present)), "a tensor is not an ordinary dense one")
         require(not torch.is_autocast_enabled(x.device.type), "autocast is on")
@@ -160,7 +160,8 @@ class _Forward:
             if len(snapshot.programs) == _SHAPES:
                 del snapshot.programs[next(iter(snapshot.programs))]
             snapshot.programs[key] = program
-        require(isinstance(program, _Program), program)
+        if not isinstance(program, _Program):
+            raise Declined(program)
         return program
 
 

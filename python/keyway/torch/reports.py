@@ -35,7 +35,7 @@ class Part(NamedTuple):
     programs: Sequence[keyway.Program]
 
 
-def _flops(node: fx.Node) -> int:
+def _flops(node: Any) -> int:
     """Two for each term of a product, and one for each element of any other result."""
     results = [math.prod(spec.shape) if spec else 0 for spec in specs(node)] or [0]
     shapes = [
@@ -103,7 +103,7 @@ class Report:
 
         def rows(in_keyway: bool) -> list[str]:
             return [
-                f"  {len(flops):5}  {op:52} {sum(flops) / total:7.2%}  {reason or ''}".rstrip()
+                f"  {len(flops):5}  {op:56} {sum(flops) / total:7.2%}  {reason or ''}".rstrip()
                 for (reason, op), flops in sorted(groups.items(), key=lambda item: -sum(item[1]))
                 if (reason is None) == in_keyway
             ]

@@ -74,7 +74,7 @@ def joined_convolution(
     groups: int,
     relu: bool,
 ) -> Any:
-    steps = {"stride": _pair(stride), "dilation": _pair(dilation), "groups": groups}
+    steps: dict[str, Any] = {"stride": _pair(stride), "dilation": _pair(dilation), "groups": groups}
     geometry = {**steps, "padding": _pair(padding)}
     # A pack that outranks the bundled conv2d keeps its place.
     if b.support.provider("conv2d", x, w, bias, **geometry) in ("cpu", "blas"):

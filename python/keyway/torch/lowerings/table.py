@@ -49,9 +49,11 @@ def lower(b: Builder, node: fx.Node, operands: Mapping[fx.Node, Any]) -> Any:
     args, kwargs = fx.map_arg((node.args, node.kwargs), operands.__getitem__)
     lowered = lowering_of(node)(b, node.meta["spec"], *args, **kwargs)
     several = isinstance(node.meta["spec"], list)
-    for i in [user.args[1] for user in node.users] if several else [0]:
-        value, spec = lowered[i] if several and i < len(lowered) else lowered, specs(node)[i]
-        require(value is not None and not isinstance(value, list), f"its result {i} is needed")
+    used: list[Any] = [user.args[1] for user in node.users] if several else [0]
+    results = lowered if several else [lowered]
+    for i in used:
+        require(i < len(results) and results[i] is not None, f"its result {i} is needed")
+        value, spec = results[i], specs(node)[i]
         require(
             spec is not None and (value.dtype, value.shape) == (DTYPES[spec.dtype], spec.shape),
             "Keyway's op gives another dtype or shape",
