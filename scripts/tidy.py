@@ -35,10 +35,10 @@ def units(build: Path) -> dict[Path, list[str]]:
             words = shlex.split(entry["command"])
             found[unit] = [word for word in words[1 : words.index("-o")] if word not in GCC_ONLY]
 
-    # The examples are projects of their own.
+    # Most examples are projects of their own.
     headers = [f"-I{ROOT}/abi/include", f"-I{ROOT}/host/include"]
     for pattern, standard in (("*.c", "c99"), ("*.cpp", "c++20")):
-        for path in (ROOT / "examples").glob(f"*/{pattern}"):
+        for path in set((ROOT / "examples").glob(f"*/{pattern}")) - covered:
             found[path] = [f"-std={standard}", *headers]
     return found
 

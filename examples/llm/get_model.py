@@ -95,12 +95,12 @@ def add_tokenizer(writer: gguf.GGUFWriter, tokenizer: Json, config: Json) -> Non
 
 
 def add_rope(writer: gguf.GGUFWriter, config: Json, head_size: int) -> None:
-    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    base = rope.get("rope_theta", config.get("rope_theta", 10000))
+    rope: Json = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    base = rope.get("rope_theta") or config.get("rope_theta", 10000)
     writer.add_rope_dimension_count(head_size)
     writer.add_rope_freq_base(base)
     kind = rope.get("rope_type", rope.get("type", "default"))
-    original = rope.get("original_max_position_embeddings", config["max_position_embeddings"])
+    original = rope.get("original_max_position_embeddings") or config["max_position_embeddings"]
     tuned = rope.keys() & {"attention_factor", "beta_fast", "beta_slow", "mscale", "truncate"}
     if kind == "llama3":
         # Pairs that turn seldom within the original context are slowed by the whole factor.
