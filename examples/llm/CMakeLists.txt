@@ -12,4 +12,5 @@ target_include_directories(keyway-llm SYSTEM PRIVATE ${PCRE2_INCLUDE_DIR})
 target_link_libraries(keyway-llm PRIVATE Keyway::host fmt::fmt ${PCRE2_LIBRARY})
 set_target_properties(keyway-llm PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
 keyway_unity(keyway-llm)
-install(TARGETS keyway-llm RUNTIME DESTINATION bin)
+# A component of its own, which the wheel leaves out.
+install(TARGETS keyway-llm RUNTIME DESTINATION bin COMPONENT llm)
