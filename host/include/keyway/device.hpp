@@ -14,6 +14,8 @@
 
 namespace keyway {
 
+class Device;
+
 // A contiguous tensor that owns its memory, and keeps its host alive. Copies share the memory.
 class DeviceTensor : public Tensor {
  private:
