@@ -6,6 +6,7 @@ import weakref
 
 import keyway.torch
 import pytest
+import tomllib
 import torch
 from torch import nn
 
@@ -178,3 +179,21 @@ def test_a_patched_module_leaves_odd_calls_to_its_own_forward():
     torch.testing.assert_close(twin(x[:0]), layer(x[:0]))
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         twin(x.T)
+
+
+def test_an_installed_package_offers_the_backend_with_no_import(python, pytestconfig, tmp_path):
+    settings = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text())
+    target = settings["project"]["entry-points"]["torch_dynamo_backends"]["keyway"]
+    metadata = tmp_path / "keyway_kernels-1.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Name: keyway-kernels\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text(f"[torch_dynamo_backends]\nkeyway = {target}\n")
+    script = f"""
+import sys, torch
+sys.path.append({str(tmp_path)!r})
+double = torch.compile(lambda x: x + x, backend="keyway")
+print(double(torch.ones(1)))
+import keyway.torch
+print(keyway.torch.report(double, torch.ones(1)).share)
+"""
+    assert python("-c", script).stdout.split() == ["tensor([2.])", "1.0"]
