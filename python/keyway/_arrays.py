@@ -27,6 +27,7 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     if name in np.sctypeDict:
         return np.dtype(name)
     try:
-        return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+        importlib.import_module("ml_dtypes")  # It gives NumPy the names.
     except ImportError as error:
         raise TypeError(f"NumPy has no {name}; install ml_dtypes, or pass tensors") from error
+    return np.dtype(name)

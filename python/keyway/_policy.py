@@ -38,7 +38,8 @@ def policy(
         "batch_invariant": batch_invariant,
         "allow_unverified": allow_unverified,
     }
-    given = {"precision": precision, **answers, "require": require, "prefer": prefer}
+    given: dict[str, Any] = {"precision": precision, "require": require, "prefer": prefer}
+    given |= answers
     merged = demands() | {name: value for name, value in given.items() if value is not None}
     current = _core.Policy(
         _PRECISIONS.get(merged.get("precision", ""), 0),

@@ -1,7 +1,7 @@
 """PyTorch's arguments as Keyway's operands."""
 
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 
@@ -9,7 +9,8 @@ from keyway._arrays import Array, Blocks
 
 Argument: TypeAlias = torch.Tensor | list[torch.Tensor] | None
 
-LIBRARY = torch.library.Library("keyway", "FRAGMENT")  # type: ignore[no-untyped-call]
+# PyTorch has not annotated this class.
+LIBRARY: Any = torch.library.Library("keyway", "FRAGMENT")  # type: ignore[no-untyped-call]
 
 
 def flatten(arguments: Iterable[Argument]) -> list[torch.Tensor | None]:

@@ -89,9 +89,9 @@ def outputs(
     """Empty tensors for the op's outputs."""
     present = [tensor for tensor in tensors if tensor is not None]
     alike: dict[int, list[torch.SymInt]] = {}
-    for size in (size for tensor in present for size in tensor.shape):
-        if isinstance(size, torch.SymInt):
-            alike.setdefault(_example(size), []).append(size)
+    for dim in (dim for tensor in present for dim in tensor.shape):
+        if isinstance(dim, torch.SymInt):
+            alike.setdefault(_example(dim), []).append(dim)
 
     inference = _Inference(op, tensors, block_type, attributes)
     examples = inference.dims({})

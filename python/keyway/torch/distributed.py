@@ -150,7 +150,7 @@ def cross_entropy(
         )
     flat = targets.reshape(-1).long()
     counted = flat != ignore_index
-    losses: torch.Tensor = _SplitCrossEntropy.apply(  # type: ignore[no-untyped-call]
+    losses: torch.Tensor = _SplitCrossEntropy.apply(
         logits.reshape(len(flat), logits.shape[-1]), flat, counted, group
     )
     if reduction == "none":
