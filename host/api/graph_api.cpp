@@ -65,6 +65,7 @@ kw_error* kw_graph_copy(const kw_graph* graph, kw_graph** copy) {
   return Guarded([&]() -> Status {
     Graph copied = KW_TRY(DeepCopy(graph->graph));
     *copy = new kw_graph{graph->host, std::move(copied), graph->codec};
+    (*copy)->codec.Branch(graph->graph.tensor_count());
     return {};
   });
 }

@@ -5,13 +5,17 @@
 namespace keyway::host {
 
 // Random, since a counter would be state that all hosts share.
-ValueCodec::ValueCodec() : lineage_(kw_value{std::random_device()()} << 32) {}
+void ValueCodec::Branch(TensorId first) { tags_[first] = kw_value{std::random_device()()} << 32; }
+
+kw_value ValueCodec::Encode(TensorId id) const {
+  return id == kNoId ? 0 : tags_.lower_bound(id)->second | (kw_value(id) + 1);
+}
 
 Result<TensorId> ValueCodec::Decode(kw_value value, TensorId count, bool optional) const {
   if (value == 0 && optional) return kNoId;
   if (value == 0) return Fail(KW_INVALID_ARGUMENT, "a value is absent where a tensor is needed");
-  if (const kw_value id = (value ^ lineage_) - 1; id < static_cast<kw_value>(count))
-    return static_cast<TensorId>(id);
+  const auto id = static_cast<TensorId>(value - 1);
+  if (id >= 0 && id < count && Encode(id) == value) return id;
   return Fail(KW_INVALID_ARGUMENT, "the value {:#x} is not a tensor of this graph", value);
 }
 

@@ -1,6 +1,7 @@
 // What stands behind the C API's graphs, values and programs.
 #pragma once
 
+#include <map>
 #include <unordered_map>
 
 #include "api/handles.h"
@@ -8,17 +9,21 @@
 
 namespace keyway::host {
 
-// A value is its graph's lineage in the upper half, and its position plus one in the lower.
+// A value has the tag of the graph that made it in its upper half, and its position plus one in the
+// lower.
 class ValueCodec {
  public:
-  ValueCodec();
+  ValueCodec() { Branch(0); }
 
-  kw_value Encode(TensorId id) const { return id == kNoId ? 0 : lineage_ | (kw_value(id) + 1); }
+  // For a copy of a graph: tensors from `first` on get a tag of their own.
+  void Branch(TensorId first);
+
+  kw_value Encode(TensorId id) const;
   // `count` is the number of tensors. Zero is an error unless `optional`, and then gives kNoId.
   Result<TensorId> Decode(kw_value value, TensorId count, bool optional = false) const;
 
  private:
-  kw_value lineage_;
+  std::map<TensorId, kw_value, std::greater<>> tags_;  // By the first tensor to have each.
 };
 
 // What a kw_value_info points to.

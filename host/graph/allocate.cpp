@@ -15,8 +15,10 @@ Status Allocate(Graph& graph, std::span<const TensorId> tensors) {
   std::unordered_map<TensorId, Place> places;
   for (const TensorId id : tensors) {
     const TensorId root = graph.tensor(id).root;
-    if (!graph.tensor(root).place && !places.contains(root))
-      places[root] = KW_TRY(NewPlace(graph, root).In(graph.Label(root)));
+    const Place& old = graph.tensor(root).place;
+    if (places.contains(root)) continue;
+    places[root] = old && !old.lent ? old : KW_TRY(NewPlace(graph, root).In(graph.Label(root)));
+    places[root].for_output = false;
   }
   for (auto& [root, place] : places) graph.tensor(root).place = std::move(place);
   return {};

@@ -58,11 +58,17 @@ class Side {
   static Result<Side> Make(const Dispatcher& host, const Graph& graph,
                            std::span<const TensorId> outputs, const Policy& policy) {
     Graph copy = KW_TRY(DeepCopy(graph));
-    for (const TensorId output : outputs) copy.tensor(output).flags &= ~KW_VALUE_BOUND;
+    for (TensorId id = 0; id < copy.tensor_count(); ++id) {
+      GraphTensor& tensor = copy.tensor(id);
+      if (tensor.place.for_output) tensor.place = {};
+      if (tensor.node == kNoId && !tensor.place && tensor.Has(KW_VALUE_BOUND))
+        return Fail(KW_INVALID_ARGUMENT, "a comparison binds nothing; allocate {} and fill it",
+                    copy.Label(id));
+      tensor.flags &= ~KW_VALUE_BOUND;
+    }
     Side side;
     side.program_ = KW_TRY(Compile(host, copy, outputs, {.policy = policy, .literal = true}));
     side.left_ = side.program_->steps();
-    KW_TRY(side.program_->CheckBound());
     return side;
   }
 

@@ -1,5 +1,7 @@
 #include "graph/compile.h"
 
+#include <cstring>
+
 #include "graph/fuse.h"
 #include "graph/order.h"
 #include "graph/relocate.h"
@@ -11,21 +13,30 @@ namespace {
 // away the storage that this compilation will not use.
 Status SettleStorage(Graph& graph, std::span<const TensorId> outputs) {
   std::vector<TensorId> bound_outputs;
+  std::vector<bool> readable(graph.tensor_count());  // The roots of the other outputs.
   for (const TensorId id : outputs) {
-    if (graph.tensor(id).Has(KW_VALUE_BOUND)) bound_outputs.push_back(id);
+    if (graph.tensor(id).Has(KW_VALUE_BOUND)) {
+      bound_outputs.push_back(id);
+    } else {
+      readable[graph.tensor(id).root] = true;
+    }
   }
   for (TensorId id = 0; id < graph.tensor_count(); ++id) {
     GraphTensor& tensor = graph.tensor(id);
     if (tensor.node != kNoId) tensor.flags &= ~KW_VALUE_BOUND;
-    if (tensor.place.lent || tensor.Has(KW_VALUE_BOUND)) tensor.place = {};
+    if (tensor.place.lent || (tensor.place.for_output && !readable[id]) ||
+        tensor.Has(KW_VALUE_BOUND))
+      tensor.place = {};
   }
   for (const TensorId id : bound_outputs) {
     GraphTensor &output = graph.tensor(id), &root = graph.tensor(output.root);
     const bool whole =
         ByteSize(output.geometry) == ByteSize(root.geometry) && !MayOverlapItself(output.geometry);
-    if (output.root != id && (root.node == kNoId || root.Has(KW_VALUE_BOUND) || !whole))
+    const bool taken = root.node == kNoId || root.place || root.Has(KW_VALUE_BOUND);
+    if (readable[output.root] || (output.root != id && (taken || !whole)))
       return Fail(KW_INVALID_ARGUMENT,
-                  "{} cannot be bound, since it lies in {}; contiguize it, and bind the copy",
+                  "{} cannot be bound, since it shares the memory of {}; contiguize it, and bind "
+                  "the copy",
                   graph.Label(id), graph.Label(output.root));
     output.flags |= KW_VALUE_BOUND;
     root.flags |= KW_VALUE_BOUND;
@@ -43,6 +54,54 @@ Status CheckLeaves(const Graph& graph, const Listing& needed) {
         return Fail(KW_INVALID_ARGUMENT,
                     "{} has no storage; call kw_graph_allocate(), or flag it KW_VALUE_BOUND",
                     graph.Label(id));
+    }
+  }
+  return {};
+}
+
+Status CheckDifferentiatedConstants(const Graph& graph) {
+  for (TensorId id = 0; id < graph.tensor_count(); ++id) {
+    const std::string& then = graph.tensor(id).as_differentiated;
+    if (!then.empty() && std::memcmp(then.data(), graph.Located(id).data, then.size()) != 0)
+      return Fail(KW_INVALID_ARGUMENT,
+                  "the constant {} has changed since kw_graph_backward() built it into a gradient; "
+                  "give it its value before that call",
+                  graph.Label(id));
+  }
+  return {};
+}
+
+// The outputs, and the results on the way to them that have storage. No pass may drop one.
+Result<std::vector<TensorId>> Observable(const Graph& graph, std::span<const TensorId> outputs) {
+  std::vector<TensorId> observable(outputs.begin(), outputs.end());
+  for (const NodeId id : KW_TRY(Order(graph, outputs))) {
+    for (const TensorId result : graph.node(id).outputs) {
+      const Place* const place = result != kNoId ? &graph.tensor(result).place : nullptr;
+      if (place != nullptr && *place && !place->for_output) observable.push_back(result);
+    }
+  }
+  return observable;
+}
+
+// Lets the caller's graph find the outputs where the program puts them.
+Status PublishOutputs(const Graph& work, std::span<const TensorId> outputs, Graph& graph) {
+  // Fusion may have given an output another root, with the same bytes.
+  const auto place_of = [](auto& in, TensorId id) -> auto& {
+    return in.tensor(in.tensor(id).root).place;
+  };
+  for (const TensorId output : outputs) {
+    const Place &old = place_of(graph, output), &now = place_of(work, output);
+    if (old.lent && now && now.data() != old.data())
+      return Fail(
+          KW_INVALID_ARGUMENT,
+          "an earlier program leaves {} in a donated leaf, and this one cannot; allocate it "
+          "before compiling either",
+          graph.Label(output));
+  }
+  for (const TensorId output : outputs) {
+    if (Place& place = place_of(graph, output); !place) {
+      place = place_of(work, output);
+      place.for_output = static_cast<bool>(place);
     }
   }
   return {};
@@ -71,20 +130,16 @@ Result<std::unique_ptr<Program>> Translate(const Dispatcher& host, Graph& graph,
         planner.Preview(IsCpu(options.device) ? call : MovedTo(call, options.device));
     return plan && (*plan)->native();
   };
-  if (optimize) KW_TRY(Fuse(work, outputs, has_kernel));
-  std::vector<NodeId> order = KW_TRY((optimize ? OrderAsWritten : Order)(work, outputs));
+  const std::vector<TensorId> observable = KW_TRY(Observable(work, outputs));
+  if (optimize) KW_TRY(Fuse(work, observable, has_kernel));
+  std::vector<NodeId> order = KW_TRY((optimize ? OrderAsWritten : Order)(work, observable));
   const Sides sides =
       KW_TRY(ChooseSides(work, order, outputs, planner, options.device, optimize && by_timings));
   order = KW_TRY(Relocate(work, order, sides, host));
   const std::vector<Scheduled> steps = KW_TRY(Schedule(work, order, outputs, planner, optimize));
   const MemoryPlan memory = KW_TRY(PlanMemory(work, steps, outputs, optimize));
   auto program = std::make_unique<Program>(host, work, graph.tensor_count(), steps, memory);
-
-  for (const TensorId output : outputs) {
-    // Fusion may have given the output another root, with the same bytes.
-    if (const Place& place = work.tensor(work.tensor(output).root).place)
-      graph.tensor(graph.tensor(output).root).place = place;
-  }
+  KW_TRY(PublishOutputs(work, outputs, graph));
   return program;
 }
 
@@ -93,6 +148,7 @@ Result<std::unique_ptr<Program>> Translate(const Dispatcher& host, Graph& graph,
 Result<std::unique_ptr<Program>> Compile(const Dispatcher& host, Graph& graph,
                                          std::span<const TensorId> outputs,
                                          const CompileOptions& options) {
+  KW_TRY(CheckDifferentiatedConstants(graph));
   // A lockfile and a preference come before timings.
   if (!host.locked() && !options.policy.Over(host.policy()).prefer) {
     Result<std::unique_ptr<Program>> program = Translate(host, graph, outputs, options, true);

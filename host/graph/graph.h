@@ -38,8 +38,11 @@ struct GraphTensor {
   uint32_t flags = 0;  // KW_VALUE_*
   std::string name;
   TensorId gradient = kNoId, accumulator = kNoId;
-  bool is_seed = false;  // A leaf that Backward() made to hold 1.
-  // The tensor that a compiler keeps this one as a copy of, on another device.
+  // Leaves that Backward() made: to hold 1, and to add gradients up.
+  bool is_seed = false, is_accumulator = false;
+  // The bytes of a one-element constant whose value Backward() built into a gradient.
+  std::string as_differentiated;
+  // The tensor that a compiler keeps this one as a copy of, on another device or better aligned.
   TensorId twin_of = kNoId;
 };
 

@@ -127,8 +127,8 @@ class Scheduler {
       const NodeId copy = KW_TRY(MakeCopy(spare, {&output, 1}));
       if (copy == kNoId) continue;
       graph_.tensor(spare).node = id;
+      graph_.tensor(spare).twin_of = output;
       graph_.node(id).outputs[i] = spare;
-      graph_.node(copy).outputs = {output};
       copies_back.push_back(copy);
     }
     return copies_back.size() > before;

@@ -42,8 +42,10 @@ struct Place {
 
   std::shared_ptr<Storage> storage;
   int64_t offset = 0;
-  // A compiler put this output in a donated leaf's storage, and the next one decides afresh.
+  // It is a donated leaf's.
   bool lent = false;
+  // A compiler gave it to an output. A program with other outputs ignores it.
+  bool for_output = false;
   // The caller chose the offset, and so counts on the order of the nodes.
   bool placed = false;
 };

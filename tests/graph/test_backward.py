@@ -278,3 +278,34 @@ def test_attention_with_folded_heads_gets_the_fused_gradient(g):
     dy = dy * np.cos(g.host.run("flash_attn", *arrays))
     expected = [g.host.run(f"flash_attn_backward_{name}", *arrays, dy) for name in "qkv"]
     np.testing.assert_allclose(g.evaluate(*map(g.gradient, leaves)), expected, atol=1e-13)
+
+
+def test_a_constant_that_went_into_a_gradient_may_not_change(g):
+    (x, _), eps = parameter(g, 1, 4), np.array(1e-6)
+    mean = g.reduce_mean(g.sqr(x), axes=[-1], keepdims=True)
+    g.backward(total(g, g.mul(x, g.rsqrt(g.add(mean, g.leaf(eps, "eps", CONSTANT))))))
+    g.compile(g.gradient(x))
+    eps[...] = 1
+    with pytest.raises(KeywayError, match='"eps" has changed since'):
+        g.compile(g.gradient(x))
+
+
+def test_equal_results_keep_their_own_gradients(g):
+    x, array = parameter(g, 3)
+    a, b = g.exp(x), g.exp(x)
+    g.backward(total(g, g.mul(a, g.sigmoid(b))))
+    gate = 1 / (1 + np.exp(-np.exp(array)))
+    np.testing.assert_allclose(g.evaluate(g.gradient(a)), gate)
+    np.testing.assert_allclose(g.evaluate(g.gradient(b)), np.exp(array) * gate * (1 - gate))
+
+
+def test_reset_reaches_the_accumulators_of_an_earlier_backward(g):
+    w, _ = parameter(g, 2)
+    first, second = total(g, w), total(g, g.neg(w))
+    g.backward(first, accumulate=True)
+    earlier, program = g.inspect(w).accumulator, g.compile()
+    g.backward(second, accumulate=True)
+    program.run()
+    assert g.read(earlier).tolist() == [1, 1]
+    g.reset()
+    assert g.read(earlier).tolist() == [0, 0]

@@ -76,7 +76,11 @@ def test_a_value_belongs_to_its_graph_and_its_copies(g, host):
         other.relu(x)
     with pytest.raises(KeywayError, match="not a tensor of this graph"):
         g.relu(x + 1)
-    assert g.copy().shape(x) == (2,)
+    copy = g.copy()
+    later, _ = g.neg(x), copy.sqr(x)
+    assert copy.shape(x) == (2,)
+    with pytest.raises(KeywayError, match="not a tensor of this graph"):
+        copy.shape(later)
 
 
 @pytest.mark.parametrize(

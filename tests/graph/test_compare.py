@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from graphs import Graph
+from graphs import BOUND, Graph
 
 from host import Host
 
@@ -31,6 +31,6 @@ def test_the_first_wrong_node_is_named_with_its_kernel(faulty):
 
 
 def test_a_tolerance_tells_rounding_from_error(g):
-    y = g.sin(g.leaf(np.linspace(0, 9, 500, dtype=np.float32)))
+    y = g.sin(g.leaf(np.linspace(0, 9, 500, dtype=np.float32), flags=BOUND))
     assert g.compare(y, first="cpu", second="reference") is None
     assert g.compare(y, first="cpu", second="reference", tolerance=1e-12)[0] == y

@@ -117,3 +117,43 @@ def test_a_plan_is_shown_as_text_and_for_graphviz(g):
     assert r'label="%0 \"a\\\"]; b\\\\\" f32[2,3] @storage"' in dot
     with pytest.raises(KeywayError, match="text, dot and json"):
         program.describe("svg")
+
+
+def softmax_by_hand(g, x):
+    powers = g.exp(g.sub(x, g.reduce_max(x, axes=[-1], keepdims=True)))
+    return powers, g.div(powers, g.reduce_sum(powers, axes=[-1], keepdims=True))
+
+
+def test_a_later_compile_never_moves_an_earlier_programs_output(g):
+    x = g.leaf(np.float32([1, 2, 3]), flags=DONATED)
+    y = g.sqr(x)
+    program = g.compile(y)
+    with pytest.raises(KeywayError, match="an earlier program leaves %1 in a donated leaf"):
+        g.compile(y, g.add(y, x))
+    program.run()
+    assert g.read(y).tolist() == [1, 4, 9]
+    g.allocate(y)
+    g.compile(g.neg(y)).run()
+    assert g.read(y).tolist() == [1, 16, 81]
+
+
+def test_fusion_keeps_a_stored_copy_but_not_a_former_output(g):
+    data = normal(2, 5)
+    copy = g.contiguize(g.leaf(data))
+    g.allocate(copy)
+    powers, y = softmax_by_hand(g, copy)
+    g.compile(powers)
+    program = g.compile(y)
+    program.run()
+    assert program.ops() == ["contiguize", "softmax"]
+    np.testing.assert_array_equal(g.read(copy), data)
+
+
+def test_a_bound_view_does_not_take_memory_that_can_be_read(g):
+    y = g.sqr(g.leaf(normal(4)))
+    view = g.mark(g.reshape(y, shape=[2, 2]), flags=BOUND)
+    with pytest.raises(KeywayError, match="cannot be bound"):
+        g.compile(y, view)
+    g.allocate(y)
+    with pytest.raises(KeywayError, match="cannot be bound"):
+        g.compile(view)

@@ -81,7 +81,7 @@ std::optional<Group> Grouper::Gather(const Match& match, TensorId anchor) {
     if (output == kNoId) output = reader_.TensorOf(term);
     if (output == kNoId || !Collect(output, match)) return {};
   }
-  if (!IsSealed(group.outputs)) return {};
+  if (!IsSealed(group.outputs) || MergesEqualResults()) return {};
 
   bool adds_views = false, is_same_op = false;
   for (const TermId term : match.inputs) {
@@ -157,6 +157,22 @@ bool Grouper::IsSealed(std::span<const TensorId> outputs) const {
     }
   }
   return true;
+}
+
+bool Grouper::MergesEqualResults() {
+  std::vector<TermId> origins;
+  for (const TensorId source : sources_) {
+    const NodeId maker = graph_.tensor(source).node;
+    const auto is_source = [&](TensorId input) { return Among(sources_, input); };
+    if (maker == kNoId || reader_.IsConstant(source) ||
+        std::ranges::any_of(graph_.node(maker).inputs, is_source))
+      continue;
+    const TermId term = reader_.TermOf(source);
+    if (std::ranges::any_of(origins, [&](TermId other) { return terms_.Akin(term, other); }))
+      return true;
+    origins.push_back(term);
+  }
+  return false;
 }
 
 std::optional<Group::Operand> Grouper::OperandFor(TermId term) {

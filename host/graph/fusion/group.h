@@ -34,6 +34,9 @@ class Grouper {
   bool IsSource(TensorId tensor, const Match& match);
   int32_t ReadersInside(TensorId tensor) const;
   bool IsSealed(std::span<const TensorId> outputs) const;
+  // Whether one operand would stand for two results that were computed apart, and so would take
+  // both their gradients.
+  bool MergesEqualResults();
   std::optional<Group::Operand> OperandFor(TermId term);
 
   const Graph& graph_;

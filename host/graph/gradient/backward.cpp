@@ -87,8 +87,18 @@ Status AppendAccumulator(Graph& graph, TensorId parameter) {
   const TensorId terms[] = {sum,
                             KW_TRY(AppendCast(graph, graph.tensor(parameter).gradient, dtype))};
   KW_TRY(graph.Apply("add", terms, {}, {&sum, 1}));
+  graph.tensor(sum).is_accumulator = true;
   graph.tensor(parameter).accumulator = sum;
   return {};
+}
+
+// A fused op takes a constant of one element as an attribute, and so does its gradient.
+void RememberIfNumber(Graph& graph, TensorId id) {
+  const kw_tensor number = graph.Located(id);
+  if (graph.tensor(id).Has(KW_VALUE_CONSTANT) && kw_numel(&number) == 1 && number.data != nullptr &&
+      IsCpu(number.device))
+    graph.tensor(id).as_differentiated.assign(static_cast<const char*>(number.data),
+                                              ByteSize(number));
 }
 
 // One without storage will get it zeroed.
@@ -124,6 +134,7 @@ Status Backward(const Dispatcher& host, Graph& graph, std::span<const TensorId> 
   for (TensorId id = 0; id < graph.tensor_count(); ++id) {
     grown.tensor(id).gradient = bypassed[id] ? kNoId : sweeps.GradientOf(id);
     grown.tensor(id).accumulator = kNoId;
+    if (bypassed[id]) RememberIfNumber(grown, id);
   }
   KW_TRY(SeparateGradients(grown, parameters, first_new));
   if (accumulate) {
@@ -136,7 +147,7 @@ Status Backward(const Dispatcher& host, Graph& graph, std::span<const TensorId> 
 Status ResetTraining(const Dispatcher& host, Graph& graph) {
   for (TensorId id = 0; id < graph.tensor_count(); ++id) {
     if (graph.tensor(id).is_seed) KW_TRY(SetToOne(host, graph, id));
-    KW_TRY(ClearState(graph, graph.tensor(id).accumulator));
+    if (graph.tensor(id).is_accumulator) KW_TRY(ClearState(graph, id));
   }
   // An optimizer's first input is the weights, and whatever else it updates is its state.
   for (NodeId id = 0; id < graph.node_count(); ++id) {

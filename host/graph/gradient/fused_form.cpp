@@ -9,6 +9,7 @@ Result<Graph> FusedForm(const Graph& written, std::span<const TensorId> losses) 
   std::vector<TensorId> kept(losses.begin(), losses.end());
   for (TensorId id = 0; id < fused.tensor_count(); ++id) {
     GraphTensor& tensor = fused.tensor(id);
+    if (tensor.place.for_output) tensor.place = {};
     if (!tensor.name.empty()) kept.push_back(id);
     // Fusion would turn a constant of one element into an attribute.
     if (tensor.Has(KW_VALUE_PARAMETER)) tensor.flags &= ~uint32_t{KW_VALUE_CONSTANT};
@@ -31,9 +32,10 @@ std::vector<bool> Bypassed(const Graph& fused, const Graph& written) {
     while (!pending.empty()) {
       const TensorId id = pending.back();
       pending.pop_back();
-      const NodeId maker = id == kNoId ? kNoId : written.tensor(id).node;
-      if (maker == kNoId || bypassed[id] || std::ranges::count(ends, id) > 0) continue;
-      bypassed[id] = true;
+      if (id == kNoId || bypassed[id] || std::ranges::count(ends, id) > 0) continue;
+      bypassed[id] = !written.tensor(id).Has(KW_VALUE_PARAMETER);
+      const NodeId maker = written.tensor(id).node;
+      if (maker == kNoId) continue;
       const std::vector<TensorId>& sources = written.node(maker).inputs;
       pending.insert(pending.end(), sources.begin(), sources.end());
     }

@@ -18,7 +18,8 @@ extern "C" {
  * other, and the rest are [exclusive]. */
 typedef struct kw_graph kw_graph;
 
-/* A tensor of one graph and of its copies; any other graph refuses it. Zero is an absent operand.
+/* A tensor of one graph and of its later copies; any other graph refuses it. Zero is an absent
+ * operand.
  */
 typedef uint64_t kw_value;
 
@@ -139,7 +140,8 @@ KW_EXPORT kw_error* kw_graph_supports(const kw_graph* graph, kw_value value,
 /* ---- Storage ---- */
 
 /* Gives zeroed storage to those of the tensors that have none, or to all leaves that are not
- * KW_VALUE_BOUND if `values` is NULL. A result that has storage is kept there by every run. */
+ * KW_VALUE_BOUND if `values` is NULL. A result that has storage is kept there by every run that
+ * needs it. */
 KW_EXPORT kw_error* kw_graph_allocate(kw_graph* graph, const kw_value* values, size_t count);
 /* Puts tensors that are not views at these offsets in one new, zeroed buffer, and discards what
  * they held. They may overlap. */
