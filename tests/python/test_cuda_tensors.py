@@ -1,10 +1,9 @@
 """Tensors on a GPU."""
 
-import pytest
-import torch
-
 import keyway
 import keyway.torch
+import pytest
+import torch
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
