@@ -9,3 +9,4 @@ target_compile_options(keyway_provider_common INTERFACE
 add_subdirectory(reference)
 add_subdirectory(cpu)
 add_subdirectory(blas)
+add_subdirectory(cuda)

@@ -1,0 +1,84 @@
+// The arithmetic of elementwise ops that takes more than one expression.
+#pragma once
+
+#include <cstdint>
+#include <numbers>
+
+#include "cuda/kernels/scalar.cuh"
+
+namespace keyway::cuda {
+
+// NaN stays.
+__device__ inline float Clamp(float x, float low, float high) {
+  return x < low ? low : x > high ? high : x;
+}
+
+__device__ inline float Sigmoid(float x) {
+  // Good to one unit in the last place, subnormals included, at a fraction of a division's cost.
+  float reciprocal;
+  asm("rcp.approx.f32 %0, %1;" : "=f"(reciprocal) : "f"(1 + expf(-x)));
+  return reciprocal;
+}
+
+__device__ inline float Relu(float x) { return x < 0 ? 0 : x; }
+__device__ inline float Hardsigmoid(float x) { return Clamp(x + 3, 0, 6) * (1.0F / 6); }
+
+// These activations are x times a weight.
+__device__ inline float GeluQuickWeight(float x) { return Sigmoid(1.702F * x); }
+__device__ inline float GeluErfWeight(float x) { return 0.5F + 0.5F * erff(x * 0.70710678F); }
+// 1 + tanh(z) = 2 sigmoid(2z)
+__device__ inline float GeluTanhWeight(float x) {
+  return Sigmoid(x * (1.59576912F + 0.0713548163F * x * x));
+}
+
+// Both halves are cheaper than the library's branch between them.
+__device__ inline float Tanh(float x) {
+  const float far = 1 - __fdividef(2, QuickExp2(2.88539008F * fabsf(x)) + 1), s = x * x;
+  // A least-squares fit of (tanh(x) / x - 1) / x^2.
+  const float series =
+      -0.333333015F +
+      s * (0.133320123F + s * (-0.0537908338F + s * (0.0208182912F + s * -0.0059199105F)));
+  return fabsf(x) < 0.6F ? x + x * s * series : copysignf(far, x);
+}
+
+// The cosine and the sine. Only taking away the whole turns needs f64.
+__device__ inline float2 Rotation(double angle) {
+  const double turns = angle * (0.5 * std::numbers::inv_pi);
+  float2 rotation;
+  sincospif(static_cast<float>(2 * (turns - rint(turns))), &rotation.y, &rotation.x);
+  return rotation;
+}
+
+// The functions below are long, and a tile would otherwise hold sixteen copies of each.
+
+template <bool kCosine>
+__device__ __noinline__ float DistantWave(float x) {
+  return kCosine ? cosf(x) : sinf(x);
+}
+
+// Below this bound, the compiler can drop the library's reduction of huge arguments.
+template <bool kCosine>
+__device__ float Wave(float x) {
+  if (fabsf(x) >= 105615.0F) return DistantWave<kCosine>(x);
+  return kCosine ? cosf(x) : sinf(x);
+}
+
+__device__ __noinline__ inline float Power(float a, float b) { return powf(a, b); }
+
+__device__ __noinline__ inline float FlooredRemainder(float a, float b) {
+  const float truncated = fmodf(a, b);
+  if (truncated == 0) return copysignf(0, b);
+  return (truncated < 0) == (b < 0) ? truncated : truncated + b;
+}
+
+// x^exponent * factor. In f64, even 31 squarings leave f32's digits right.
+__device__ __noinline__ inline float WholePower(float x, int64_t exponent, double factor) {
+  double power = 1, square = x;
+  for (uint32_t bits = exponent < 0 ? -exponent : exponent; bits != 0; bits /= 2) {
+    if (bits % 2 != 0) power *= square;
+    square *= square;
+  }
+  return exponent < 0 ? factor / power : factor * power;
+}
+
+}  // namespace keyway::cuda
