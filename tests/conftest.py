@@ -61,3 +61,14 @@ def isolated_environment(tmp_path_factory):
         for name in ("PLUGIN_PATH", "LOCKFILE", "REQUIRE", "PREFER", "PRECISION", "HELPER"):
             patch.delenv(f"KEYWAY_{name}", raising=False)
         yield
+
+
+@pytest.fixture(scope="session")
+def gpu(keyway, isolated_environment):
+    """Skips the test, with the reason, unless the cuda provider can work here."""
+    rows = [row for row in keyway.json("providers") if row["name"] == "cuda"]
+    if not rows:
+        pytest.skip("the cuda provider was not built")
+    if rows[0]["status"] == "skipped":
+        pytest.skip(rows[0]["reason"])
+    assert rows[0]["status"] == "loaded", rows[0]["reason"]

@@ -5,7 +5,10 @@ import keyway.torch
 import pytest
 import torch
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+pytestmark = [
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU"),
+    pytest.mark.usefixtures("gpu"),
+]
 
 
 def test_work_goes_on_pytorchs_current_stream():
@@ -34,3 +37,19 @@ def test_a_bad_index_is_raised_by_synchronize():
     with pytest.raises(IndexError):
         keyway.synchronize(x.device)
     keyway.synchronize(x.device)
+
+
+def test_a_compiled_graph_replays_as_a_cuda_graph():
+    x, w = torch.zeros(32, 256, device="cuda"), torch.randn(128, 256, device="cuda")
+    graph = keyway.Graph()
+    leaf = graph.input_like(x)
+    hidden = graph.apply("linear", graph.apply("rms_norm", leaf), graph.constant(w))
+    program = graph.compile([leaf], [graph.apply("gelu_tanh", hidden)])
+    with torch.cuda.graph(captured := torch.cuda.CUDAGraph()):
+        (y,) = program.run([x])
+
+    x.normal_()
+    captured.replay()
+    hidden = torch.rms_norm(x.double(), (256,), eps=1e-5) @ w.double().T
+    expected = torch.nn.functional.gelu(hidden, approximate="tanh")
+    torch.testing.assert_close(y.double(), expected, rtol=0, atol=1e-4)

@@ -1,0 +1,210 @@
+"""The cuda provider beside PyTorch, and beside a copy:  python bench/gpu.py [PATTERN]
+
+Each call is captured as a CUDA graph, which keeps Python out of the figures. The sides take turns,
+their results are compared, and the table gives the median of each. PATTERN picks rows by name.
+"""
+
+import argparse
+import re
+import statistics
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as nn
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "ops"))
+from gpu_host import GpuHost, Weights  # noqa: E402
+
+ROUNDS, CALLS = 9, 10
+BF16 = torch.bfloat16
+
+
+@dataclass
+class Match:
+    """`ours` writes `out`, and `theirs` returns the same. A row counts bytes, or else flops."""
+
+    ours: Callable[[], Any]
+    out: torch.Tensor
+    theirs: Callable[[], torch.Tensor]
+    bytes: int = 0
+    flops: float = 0
+    note: str = ""
+
+
+Rows = Iterator[tuple[str, Callable[[GpuHost], Match]]]
+
+
+def randn(*shape: int, dtype: torch.dtype = BF16) -> torch.Tensor:
+    return torch.randn(shape, dtype=dtype, device="cuda")
+
+
+def capture(call: Callable[[], Any]) -> torch.cuda.CUDAGraph:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(CALLS):
+            call()
+    return graph
+
+
+def race(*calls: Callable[[], Any]) -> list[float]:
+    """The seconds that each call takes."""
+    graphs = [capture(call) for call in calls]
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore
+    times: list[list[float]] = [[] for _ in calls]
+    for _ in range(ROUNDS):
+        for graph, own in zip(graphs, times, strict=True):
+            graph.replay()
+            start.record()
+            graph.replay()
+            end.record()
+            end.synchronize()
+            own.append(start.elapsed_time(end) / 1e3 / CALLS)
+    return [statistics.median(own) for own in times]
+
+
+def simple(
+    op: str, peer: Callable[..., Any], *inputs: Any, flops: float = 0, **options: Any
+) -> Callable[[GpuHost], Match]:
+    """Each input is a shape, or a function that makes it."""
+
+    def make(host: GpuHost) -> Match:
+        tensors = [x() if callable(x) else randn(*x) for x in inputs]
+        out = torch.empty_like(peer(*tensors), memory_format=torch.contiguous_format)
+        plan = host.plan(op, *tensors, out=out, **options)
+        moved = 0 if flops else sum(x.nbytes for x in (*tensors, out))
+        return Match(plan, out, partial(peer, *tensors), moved, flops, plan.kernel)
+
+    return make
+
+
+def memory_bound() -> Rows:
+    x, row = (16384, 4096), (4096,)
+    unary = "relu", "neg", "exp", "sigmoid", "tanh", "erf", "sin"
+    for op in unary:
+        yield op, simple(op, getattr(torch, op), x)
+    for op in "sqrt", "log":
+        yield op, simple(op, getattr(torch, op), lambda: randn(*x).abs() + 0.01)
+    yield "silu", simple("silu", nn.silu, x)
+    yield "gelu_tanh", simple("gelu_tanh", partial(nn.gelu, approximate="tanh"), x)
+    yield "gelu_erf", simple("gelu_erf", nn.gelu, x)
+    for op in "add", "mul", "lt":
+        yield op, simple(op, getattr(torch, op), x, x)
+    yield "div", simple("div", torch.div, x, lambda: randn(*x).abs() + 0.01)
+    yield "add of a row", simple("add", torch.add, x, row)
+    yield "where", simple("where", torch.where, lambda: randn(*x) > 0, x, x)
+    yield "glu", simple("glu", lambda g, u: nn.silu(g) * u, x, x, kind="silu")
+    yield "cast to f32", simple("cast", torch.Tensor.float, x, to="f32")
+    yield "softmax", simple("softmax", partial(torch.softmax, dim=-1), x)
+    yield "rms_norm", simple("rms_norm", lambda x, w: nn.rms_norm(x, row, w, 1e-5), x, row)
+    yield "layer_norm", simple("layer_norm", lambda x, *p: nn.layer_norm(x, row, *p), x, row, row)
+    for axis in 0, 1:
+        yield (
+            f"reduce_sum axis {axis}",
+            simple("reduce_sum", partial(torch.sum, dim=axis), x, axes=[axis]),
+        )
+    yield "transpose", simple("contiguize", torch.Tensor.contiguous, lambda: randn(*x).T)
+
+
+def cross_entropy(host: GpuHost) -> Match:
+    logits = randn(16384, 32000, dtype=torch.float32)
+    targets = torch.randint(32000, (16384,), device="cuda")
+    leaf, loss, one = logits.clone().requires_grad_(), logits.new_empty(()), logits.new_ones(())
+    forward = host.plan("softmax_cross_entropy", logits, targets, out=loss)
+    backward = host.plan("softmax_cross_entropy_backward", logits, targets, one, out=logits)
+
+    def theirs() -> torch.Tensor:
+        return torch.autograd.grad(nn.cross_entropy(leaf, targets), leaf)[0]
+
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    theirs()
+    peak = torch.cuda.max_memory_allocated() - before
+    extra = forward.workspace.nbytes + backward.workspace.nbytes
+    note = f"{extra / 1e3:.0f} kB beyond the logits, and PyTorch {peak / 2**30:.2f} GiB"
+    return Match(lambda: (forward(), backward()), logits, theirs, 3 * logits.nbytes, note=note)
+
+
+def qmatmul(dtype: str, rows: int, n: int, k: int, host: GpuHost) -> Match:
+    """PyTorch has no such op, so its side is the same weights in bf16."""
+    blocks = host.host.run("quantize", torch.randn(512, k).numpy(), to=dtype)
+    w = Weights(dtype, torch.from_numpy(blocks.data).cuda().repeat(n // 512, 1))
+    dense = torch.from_numpy(host.host.run("dequantize", blocks)).cuda().to(BF16)
+    x, out = randn(rows, k), randn(rows, n)
+    plan = host.plan("qmatmul", x, w, out=out)
+    theirs = partial(nn.linear, x, dense.repeat(n // 512, 1))
+    if rows == 1:
+        return Match(plan, out, theirs, w.data.nbytes, note=plan.kernel)
+    return Match(plan, out, theirs, flops=2.0 * rows * n * k, note=plan.kernel)
+
+
+def products() -> Rows:
+    square = (8192, 8192)
+    yield "matmul 8192^3", simple("matmul", torch.matmul, square, square, flops=2.0 * 8192**3)
+    for dtype in "q4_0", "q8_0", "q4_K", "q6_K":
+        yield f"qmatmul {dtype} [1,8192] [28672,8192]", partial(qmatmul, dtype, 1, 28672, 8192)
+    for dtype in "q4_0", "q8_0":
+        yield f"qmatmul {dtype} [1,4096] [128000,4096]", partial(qmatmul, dtype, 1, 128000, 4096)
+    yield "qmatmul q4_K [2048,4096] [14336,4096]", partial(qmatmul, "q4_K", 2048, 14336, 4096)
+    image, filters = (32, 256, 56, 56), (256, 256, 3, 3)
+    flops = 2.0 * 32 * 56 * 56 * 256 * 256 * 9
+    peer = partial(nn.conv2d, padding=1)
+    yield "conv2d 3x3", simple("conv2d", peer, image, filters, flops=flops, padding=[1, 1])
+
+
+def attention() -> Rows:
+    heads, flops = (4, 32, 4096, 128), 2.0 * 4 * 32 * 4096**2 * 128
+    peer = partial(nn.scaled_dot_product_attention, is_causal=True)
+    for tier in "fast", "standard":
+        yield (
+            f"causal attention, {tier}",
+            simple(
+                "flash_attn", peer, heads, heads, heads, flops=flops, causal=True, precision=tier
+            ),
+        )
+    cache = (32, 8, 4096, 128)
+    peer = partial(nn.scaled_dot_product_attention, enable_gqa=True)
+    yield "decode attention", simple("flash_attn", peer, (32, 32, 1, 128), cache, cache)
+
+
+def report(name: str, match: Match, copy: Callable[[], Any], copied: int) -> str:
+    match.ours()
+    expected = match.theirs().float()
+    error = ((match.out.float() - expected).norm() / expected.norm()).item()
+    del expected
+    if not error < 0.01:
+        raise RuntimeError(f"{name}: the results differ by {error:.2g} of their norm")
+    ours, theirs, copying = race(match.ours, match.theirs, copy)
+    rate = f"{match.flops / ours / 1e12:.0f} TFLOP/s"
+    if match.bytes:
+        rate = f"{match.bytes / ours / (copied / copying):.0%} of a copy"
+    figures = f"{ours * 1e6:.1f} | {theirs * 1e6:.1f} | {theirs / ours:.2f}"
+    return f"| {name} | {figures} | {rate} | {match.note} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="")
+    parser.add_argument("--ungated", action="store_true", help="skip first-use verification")
+    arguments = parser.parse_args()
+    host = GpuHost(arguments.ungated)
+    source, target = randn(16384, 4096), randn(16384, 4096)
+    copy, copied = partial(target.copy_, source), 2 * source.nbytes
+    (seconds,) = race(copy)
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+    print(
+        f"A copy of bf16[16384,4096]: {seconds * 1e6:.1f} us, {copied / seconds / 1e9:.0f} GB/s\n"
+    )
+    print("| call | Keyway, us | PyTorch, us | speed-up | rate | note |\n" + "| --- " * 6 + "|")
+    rows = [*memory_bound(), ("cross-entropy", cross_entropy), *products(), *attention()]
+    for name, make in rows:
+        if re.search(arguments.pattern, name):
+            print(report(name, make(host), copy, copied), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""The cuda provider as the command sees it. tests/verify runs `keyway verify cuda`."""
+
+import shutil
+
+import pytest
+
+
+@pytest.fixture
+def library(build_dir):
+    path = build_dir / "lib" / "keyway" / "providers" / "cuda.so"
+    if not path.exists():
+        pytest.skip("the cuda provider was not built")
+    return path
+
+
+def test_without_a_gpu_it_is_skipped_with_the_reason(library, keyway, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    (row,) = [row for row in keyway.json("providers") if row["name"] == "cuda"]
+    assert row["status"] == "skipped"
+    assert "no NVIDIA driver" in row["reason"] or "no GPU can be used" in row["reason"]
+    assert keyway.json("explain", "relu", "f32[8]")[0]["provider"] == "cpu"
+
+
+def test_nothing_links_a_library_of_nvidias(library, build_dir, shell):
+    for binary in library, build_dir / "lib" / "libkeyway.so", build_dir / "bin" / "keyway":
+        needed = [line for line in shell("ldd", binary).stdout.splitlines() if "=>" in line]
+        assert needed and not [line for line in needed if line.strip().startswith("libcu")]
+
+
+@pytest.mark.parametrize(("tier", "entry"), [("standard", "matmul"), ("fast", "matmul_tf32")])
+def test_tf32_needs_the_fast_tier(gpu, keyway, monkeypatch, tier, entry):
+    monkeypatch.setenv("KEYWAY_PRECISION", tier)
+    rows = keyway.json("explain", "matmul", "f32[2048,2048]", "f32[2048,2048]", "device=cuda")
+    assert [row["entry_point"] for row in rows if row["chosen"]] == [entry]
+
+
+def test_after_tuning_only_large_products_of_host_tensors_go_to_the_gpu(
+    gpu, keyway, monkeypatch, tmp_path
+):
+    def winner(n):
+        rows = keyway.json("explain", "matmul", f"f32[{n},{n}]", f"f32[{n},{n}]")
+        return next(row["provider"] for row in rows if row["chosen"])
+
+    monkeypatch.setenv("KEYWAY_CACHE_DIR", str(tmp_path))
+    assert winner(8192) != "cuda"
+    for n in 64, 4096:
+        keyway("tune", "matmul", f"f32[{n},{n}]", f"f32[{n},{n}]")
+    assert winner(64) != "cuda"
+    assert winner(8192) == "cuda"
+
+
+def test_memcheck_finds_nothing(gpu, keyway, shell):
+    """Canaries catch stray writes. This catches reads, in the kernels that compute most offsets."""
+    sanitizer = shutil.which("compute-sanitizer")
+    if sanitizer is None:
+        pytest.skip("compute-sanitizer is not installed")
+    ops = [word for op in ("qmatmul", "gather", "layer_norm") for word in ("--op", op)]
+    verify = keyway.program, "verify", "cuda", "--helper", "in_process", *ops
+    done = shell(sanitizer, "--error-exitcode", 3, *verify, status=None)
+    if "Device not supported" in done.stdout:
+        pytest.skip("compute-sanitizer cannot run on this machine")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "ERROR SUMMARY: 0 errors" in done.stdout
