@@ -117,6 +117,10 @@ def cross_entropy(host: GpuHost) -> Match:
     forward = host.plan("softmax_cross_entropy", logits, targets, out=loss)
     backward = host.plan("softmax_cross_entropy_backward", logits, targets, one, out=logits)
 
+    def ours() -> None:
+        forward()
+        backward()
+
     def theirs() -> torch.Tensor:
         return torch.autograd.grad(nn.cross_entropy(leaf, targets), leaf)[0]
 
@@ -126,7 +130,7 @@ def cross_entropy(host: GpuHost) -> Match:
     peak = torch.cuda.max_memory_allocated() - before
     extra = forward.workspace.nbytes + backward.workspace.nbytes
     note = f"{extra / 1e3:.0f} kB beyond the logits, and PyTorch {peak / 2**30:.2f} GiB"
-    return Match(lambda: (forward(), backward()), logits, theirs, 3 * logits.nbytes, note=note)
+    return Match(ours, logits, theirs, 3 * logits.nbytes, note=note)
 
 
 def qmatmul(dtype: str, rows: int, n: int, k: int, host: GpuHost) -> Match:
@@ -189,9 +193,8 @@ def report(name: str, match: Match, copy: Callable[[], Any], copied: int) -> str
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="")
-    parser.add_argument("--ungated", action="store_true", help="skip first-use verification")
     arguments = parser.parse_args()
-    host = GpuHost(arguments.ungated)
+    host = GpuHost()
     source, target = randn(16384, 4096), randn(16384, 4096)
     copy, copied = partial(target.copy_, source), 2 * source.nbytes
     (seconds,) = race(copy)

@@ -1,5 +1,5 @@
 find_program(KEYWAY_NVCC nvcc HINTS ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
-option(KEYWAY_CUDA "Build the cuda provider, where nvcc and cuDNN's headers are found" OFF)
+option(KEYWAY_CUDA "Build the cuda provider, where nvcc and cuDNN's headers are found" ON)
 if(NOT KEYWAY_CUDA OR NOT KEYWAY_NVCC)
   return()
 endif()
@@ -37,6 +37,6 @@ keyway_bundled_provider(cuda ${sources} kernels.o)
 keyway_unity(keyway_cuda)
 target_include_directories(keyway_cuda SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR} ${CUBLAS_INCLUDE_DIR})
 target_link_libraries(keyway_cuda PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
-# cuBLASLt and cuDNN are opened when a kernel first needs them. The toolkit's folder is searched too.
+# cuBLASLt and cuDNN are opened on first use, and the toolkit's folder is searched for them too.
 set_target_properties(keyway_cuda PROPERTIES
   BUILD_RPATH ${CUDAToolkit_LIBRARY_DIR} INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})

@@ -46,8 +46,9 @@ class Library {
 };
 
 // Declares a member of such a table, with the function's own name and type.
-// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is declared.
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is declared.
 #define KEYWAY_IMPORT(function) \
   decltype(::function)* function = Find<decltype(::function)>(#function)
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace keyway::cuda

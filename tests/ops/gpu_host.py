@@ -53,8 +53,8 @@ def stream() -> c.c_void_p:
 
 
 class GpuHost:
-    def __init__(self, ungated: bool = False) -> None:
-        self.host = Host(ungated=ungated)
+    def __init__(self) -> None:
+        self.host = Host()
         self.host.lib.kw_synchronize.restype = c.c_void_p
         self.dtypes = {row["name"]: row for row in self.host.query("dtypes")}
 

@@ -5,8 +5,11 @@
 namespace keyway::cuda {
 namespace {
 
-// For each list of indices and each row of dest that it names, the entry that writes that row.
+// A hash table of the entries of the index that win, by the list and the row of dest that they
+// name.
 struct Winners {
+  static constexpr long long kEmpty = -1;
+
   Winners(kw::Call call, kw::Workspace& workspace)
       : index(call.input(2).data()),
         type(TypeOf(call.input(2).dtype())),
@@ -14,36 +17,53 @@ struct Winners {
         entries(call.input(2).numel()),
         list_length(call.input(2).dim(-1)),
         rows(call.output().dim(-2)),
-        table(workspace.Take<long long>(
-            call.output().numel() > 0 ? View(call.input(2)).Rows().numel() * rows : 0)) {}
+        slots(std::bit_ceil<uint64_t>(2 * entries)),
+        table(workspace.Take<long long>(slots)) {}
 
   __device__ int64_t RowOf(int64_t entry) const { return LoadIndex(type, index + entry * size); }
-  __device__ long long& Of(int64_t entry) const {
-    return table[entry / list_length * rows + RowOf(entry)];
-  }
   __device__ bool Valid(int64_t entry) const { return InRange(RowOf(entry), rows - 1, error); }
+  __device__ uint64_t KeyOf(int64_t entry) const {
+    return entry / list_length * rows + RowOf(entry);
+  }
+
+  // The entry's slot: the first along its probe in which read(slot) finds its key, or nothing.
+  template <class Read>
+  __device__ long long& Probe(int64_t entry, Read read) const {
+    const uint64_t key = KeyOf(entry);
+    for (uint64_t i = key * 0x9E3779B97F4A7C15 >> 32;; ++i) {
+      long long& slot = table[i & (slots - 1)];
+      if (const long long held = read(slot); held == kEmpty || KeyOf(held) == key) return slot;
+    }
+  }
+
+  __device__ void Enter(int64_t entry) const {
+    const auto claim = [&](long long& slot) -> long long {
+      return atomicCAS(reinterpret_cast<unsigned long long*>(&slot), ~0ULL, entry);
+    };
+    atomicMax(&Probe(entry, claim), entry);
+  }
+
+  __device__ bool Has(int64_t entry) const {
+    return Probe(entry, [](long long held) { return held; }) == entry;
+  }
 
   const std::byte* index;
   Type type;
-  int64_t size, entries, list_length, rows;
+  int64_t size, entries, list_length, rows, slots;
   long long* table;
   kw_status* error = nullptr;
 };
 
 // One block, so that it can agree on whether every index is good. If not, no entry wins.
-__global__ void SettleKernel(const Winners winners) {
+__global__ void __launch_bounds__(1024) SettleKernel(const Winners winners) {
+  const auto each = [](int64_t count, auto body) {
+    for (int64_t i = threadIdx.x; i < count; i += blockDim.x) body(i);
+  };
   bool bad = false;
-  for (int64_t entry = threadIdx.x; entry < winners.entries; entry += blockDim.x) {
-    if (winners.Valid(entry)) {
-      winners.Of(entry) = -1;
-    } else {
-      bad = true;
-    }
-  }
+  each(winners.slots, [&](int64_t slot) { winners.table[slot] = Winners::kEmpty; });
+  each(winners.entries, [&](int64_t entry) { bad |= !winners.Valid(entry); });
   if (__syncthreads_or(bad)) return;
-  for (int64_t entry = threadIdx.x; entry < winners.entries; entry += blockDim.x) {
-    atomicMax(&winners.Of(entry), entry);
-  }
+  each(winners.entries, [&](int64_t entry) { winners.Enter(entry); });
 }
 
 void SetRows(kw::Call call, Winners winners) {
@@ -77,7 +97,7 @@ void SetRows(kw::Call call, Winners winners) {
   ForEach(call, walk.count(), [=] __device__(int64_t i) {
     const auto at = walk[i];
     const int64_t entry = at[2];
-    if (!winners.Valid(entry) || (contested && winners.Of(entry) != entry)) return;
+    if (!winners.Valid(entry) || (contested && !winners.Has(entry))) return;
     std::byte* const place = to + at[0] + winners.RowOf(entry) * pitch;
     word > 0 ? MoveWord(word, place, from + at[1])
              : StoreFloat(target, place, LoadFloat(source, from + at[1]));
