@@ -1,6 +1,7 @@
 // Kernels that move or choose elements without reading their values.
 #include "cuda/kernels/map.cuh"
 #include "cuda/primitives.h"
+#include "keyway/cpp/scalar.hpp"
 
 namespace keyway::cuda {
 
@@ -54,9 +55,19 @@ void Where(kw::Call call) {
   IsTiled(y.dtype) ? MapOver<1>(call, Choice{}, y, cond, a, b) : Select(call, y, cond, a, b, {});
 }
 
+struct Masking {
+  __device__ Tile operator()(const Tile& mask, const Tile& tile) const {
+    return Map([&](float holds, float x) { return holds != 0 ? value : x; }, mask, tile);
+  }
+
+  float value;
+};
+
 void MaskedFill(kw::Call call) {
-  Select(call, call.output(), call.input(1), {}, call.input(0),
-         PatternOf(call.attr(0), call.output().dtype()));
+  const View y = call.output(), x = call.input(0), mask = call.input(1);
+  const Pattern value = PatternOf(call.attr(0), y.dtype);
+  if (!IsTiled(y.dtype)) return Select(call, y, mask, {}, x, value);
+  MapOver<1>(call, Masking{static_cast<float>(kw::Load(y.dtype, &value))}, y, mask, x);
 }
 
 // Keeps the elements whose column - row is from `lowest` to `highest`.

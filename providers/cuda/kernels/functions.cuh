@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <numbers>
 
 #include "cuda/kernels/scalar.cuh"
@@ -39,6 +40,15 @@ __device__ inline float Tanh(float x) {
       -0.333333015F +
       s * (0.133320123F + s * (-0.0537908338F + s * (0.0208182912F + s * -0.0059199105F)));
   return fabsf(x) < 0.6F ? x + x * s * series : copysignf(far, x);
+}
+
+// The same goes for this. Where the difference would cancel, it is Taylor's series.
+__device__ inline float Expm1(float x) {
+  float series = 1.0F / 3628800;
+  for (const float factorial : {362880.0F, 40320.0F, 5040.0F, 720.0F, 120.0F, 24.0F, 6.0F, 2.0F}) {
+    series = series * x + 1 / factorial;
+  }
+  return fabsf(x) < 1 ? x + x * x * series : expf(x) - 1;
 }
 
 // The cosine and the sine. Only taking away the whole turns needs f64.

@@ -34,7 +34,7 @@ struct Function {
       case kRecip: return each([](float x) { return 1 / x; });
       case kRsqrt: return each([](float x) { return rsqrtf(x); });
       case kExp: return each([](float x) { return expf(x); });
-      case kExpm1: return each([](float x) { return expm1f(x); });
+      case kExpm1: return each([](float x) { return Expm1(x); });
       case kLog: return each([](float x) { return logf(x); });
       case kSin: return each([](float x) { return Wave<false>(x); });
       case kCos: return each([](float x) { return Wave<true>(x); });
@@ -42,12 +42,14 @@ struct Function {
       case kErf: return each([](float x) { return erff(x); });
       case kAffine: return each([&](float x) { return fmaf(attrs[0], x, attrs[1]); });
       case kClamp: return each([&](float x) { return Clamp(x, attrs[0], attrs[1]); });
-      case kPowi: return each([&](float x) { return WholePower(x, exponent, 1); });
+      case kPowi:
+        if (exponent >= 0 && exponent <= 64) return SmallPower(tile);
+        return each([&](float x) { return WholePower(x, exponent, 1); });
       case kRelu: return each([](float x) { return Relu(x); });
       case kLeakyRelu: return each([&](float x) { return x > 0 ? x : attrs[0] * x; });
       case kHardsigmoid: return each([](float x) { return Hardsigmoid(x); });
       case kHardswish: return each([](float x) { return x * Hardsigmoid(x); });
-      case kElu: return each([](float x) { return x > 0 ? x : expm1f(x); });
+      case kElu: return each([](float x) { return x > 0 ? x : Expm1(x); });
       case kSigmoid: return each([](float x) { return Sigmoid(x); });
       case kSilu: return each([](float x) { return x * Sigmoid(x); });
       case kSoftplus: return each([](float x) { return x > 20 ? x : log1pf(expf(x)); });
@@ -59,9 +61,19 @@ struct Function {
     return tile;
   }
 
+  // From the exponent's highest bit down, so no factor is out of range unless the result is.
+  __device__ Tile SmallPower(const Tile& tile) const {
+    Tile power = Map([](float) { return 1.0F; }, tile);
+    for (int bit = 31 - __clz(exponent); bit >= 0; --bit) {
+      power = Map([](float p) { return p * p; }, power);
+      if (exponent >> bit & 1) power = Map([](float p, float x) { return p * x; }, power, tile);
+    }
+    return power;
+  }
+
   __device__ float Xielu(float x) const {
     const float alpha_n = attrs[0], alpha_p = attrs[1], beta = attrs[2], eps = attrs[3];
-    return beta * x + (x > 0 ? alpha_p * x * x : alpha_n * (expm1f(fminf(x, eps)) - x));
+    return beta * x + (x > 0 ? alpha_p * x * x : alpha_n * (Expm1(fminf(x, eps)) - x));
   }
 
   Op op;
