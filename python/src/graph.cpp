@@ -29,7 +29,7 @@ class Graph {
   kw_value Borrow(nb::handle array, const char* name, uint32_t flags) {
     const View view = ViewOf(array, Access::kRead, {"Graph", "a leaf"});
     const kw_value leaf = AddLeaf(view.tensor, name, flags);
-    borrowed_.append(array);
+    loans_.push_back({nb::borrow(array), view.tensor.data});
     kind_ = std::max(kind_, view.kind);
     return leaf;
   }
@@ -75,6 +75,7 @@ class Graph {
   // `written` are those of the inputs that a run may change.
   Program* Compile(const Values& inputs, const Values& written, const Values& outputs,
                    bool literal) {
+    CheckLoans(loans_);
     std::vector<Port> in = Ports(inputs, "input", written), out = Ports(outputs, "output", outputs);
     for (const Port& port : out) Mark(port.value, KW_VALUE_BOUND);
     const CurrentPolicy policy;
@@ -82,7 +83,7 @@ class Graph {
                                      policy.get()};
     kw_program* program = nullptr;
     Use(kw_graph_compile, &options, &program);
-    return new Program(host_, program, std::move(in), std::move(out), kind_, device_, borrowed_);
+    return new Program(host_, program, std::move(in), std::move(out), kind_, device_, loans_);
   }
 
  private:
@@ -134,7 +135,7 @@ class Graph {
   }
 
   const Host host_ = CurrentHost();
-  nb::list borrowed_;
+  std::vector<Loan> loans_;
   std::unique_ptr<kw_graph, decltype(&kw_graph_destroy)> graph_{nullptr, kw_graph_destroy};
   std::mutex mutex_;
   Kind kind_ = Kind::kNumPy;

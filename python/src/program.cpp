@@ -61,10 +61,17 @@ void RefuseOverlap(const Port& port, const kw_tensor& output, std::span<const kw
 
 }  // namespace
 
+void CheckLoans(const std::vector<Loan>& loans) {
+  for (const Loan& loan : loans) {
+    if (ViewOf(loan.array, Access::kRead, {"Graph", "a leaf"}).tensor.data != loan.data)
+      throw nb::value_error("the storage of a leaf's tensor has moved; build the graph again");
+  }
+}
+
 Program::Program(Host host, kw_program* program, std::vector<Port> inputs,
-                 std::vector<Port> outputs, Kind kind, kw_device device, nb::object borrowed)
+                 std::vector<Port> outputs, Kind kind, kw_device device, std::vector<Loan> loans)
     : host_(std::move(host)),
-      borrowed_(std::move(borrowed)),
+      loans_(std::move(loans)),
       program_(program, kw_program_destroy),
       inputs_(std::move(inputs)),
       outputs_(std::move(outputs)),
@@ -72,6 +79,7 @@ Program::Program(Host host, kw_program* program, std::vector<Port> inputs,
       device_(device) {}
 
 nb::list Program::Run(const nb::iterable& inputs, nb::handle outputs) {
+  CheckLoans(loans_);
   // Copies, so that no other thread can drop an array while the GIL is released.
   const nb::tuple arrays(inputs);
   nb::list results = outputs.is_none() ? nb::list() : nb::list(outputs);

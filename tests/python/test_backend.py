@@ -9,6 +9,7 @@ import pytest
 import tomllib
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 
 
 @pytest.fixture(autouse=True)
@@ -95,6 +96,13 @@ def step_optimizer(model):
     torch.optim.AdamW(model.parameters(), lr=0.1, fused=True).step()
 
 
+def step_one_row(model):
+    weight = model[4].weight
+    weight.grad = torch.zeros_like(weight)
+    weight.grad[5, 1:150] = 1
+    torch.optim.SGD([weight], lr=1, fused=True).step()
+
+
 CHANGES = [
     lambda model: model.load_state_dict(network().state_dict()),
     lambda model: model.load_state_dict(network().state_dict(), assign=True),
@@ -103,6 +111,7 @@ CHANGES = [
     lambda model: setattr(model[0].weight, "data", torch.randn(40, 3, 3, 3)),
     lambda model: model[1].running_var.add_(1),
     step_optimizer,
+    step_one_row,
 ]
 
 
@@ -197,3 +206,38 @@ import keyway.torch
 print(keyway.torch.report(double, torch.ones(1)).share)
 """
     assert python("-c", script).stdout.split() == ["tensor([2.])", "1.0"]
+
+
+@pytest.mark.parametrize("speed_up", [compiled, keyway.torch.patch])
+@torch.no_grad()
+def test_a_later_policy_and_a_mask_off_the_diagonal_take_effect(speed_up):
+    model, x = nn.Linear(256, 256), torch.randn(2, 256)
+    fast = speed_up(model)
+    assert ("linear", "cpu:linear") in keyway.torch.report(fast, x).kernels
+    with keyway.policy(require="reference"):
+        assert ("linear", "cpu:linear") not in keyway.torch.report(fast, x).kernels
+    model.weight.data.tril_()
+    torch.testing.assert_close(fast(x), x @ model.weight.T + model.bias)
+
+
+def test_a_wide_scalar_is_not_rounded_to_half():
+    def function(h, scale):
+        return h * scale, h / scale
+
+    arguments = torch.tensor([0.25, 0.5]).half(), torch.tensor(65536.0)
+    torch.testing.assert_close(compiled(function)(*arguments), function(*arguments), rtol=0, atol=0)
+
+
+def test_forward_mode_is_never_silently_zero():
+    x, model = torch.ones(4), nn.Linear(4, 4).requires_grad_(False)
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(torch.ops.keyway.exp, (x,), (x,))
+    with forward_ad.dual_level():
+        y = keyway.torch.patch(model)(forward_ad.make_dual(x, x))
+        torch.testing.assert_close(forward_ad.unpack_dual(y).tangent, model.weight @ x)
+
+
+def test_a_patched_module_may_be_parametrized():
+    model, x = keyway.torch.patch(nn.Linear(4, 4)), torch.randn(4)
+    before = model(x)
+    torch.testing.assert_close(nn.utils.parametrizations.weight_norm(model)(x), before)

@@ -107,3 +107,11 @@ def test_supports_follows_the_policy():
 def test_a_run_checks_its_arrays(inputs, outputs, kind, message):
     with pytest.raises(kind, match=message):
         layer(W).run(inputs, outputs)
+
+
+def test_a_leaf_whose_storage_has_moved_is_refused():
+    tensor, g = torch.ones(1000), keyway.Graph()
+    program = g.compile([], [g.apply("relu", g.leaf(tensor))])
+    tensor.share_memory_()
+    with pytest.raises(ValueError, match="has moved"):
+        program.run()

@@ -63,6 +63,11 @@ def _fake(call: str, inputs: list[Any], seeds: object, wanted: list[int]) -> lis
     return [inputs[i].new_empty(inputs[i].shape) for i in wanted]
 
 
+def in_forward_mode() -> bool:
+    """Keyway has no rules for it, and PyTorch would take every tangent for zero."""
+    return torch.autograd.forward_ad._current_level >= 0
+
+
 def _refuse_second_order(ctx: Any, *seeds: object) -> None:
     raise NotImplementedError("torch.ops.keyway has no gradients of gradients")
 

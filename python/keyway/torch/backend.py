@@ -10,6 +10,7 @@ import torch
 from torch import fx
 
 import keyway
+from keyway import _policy
 from keyway.torch import reports
 from keyway.torch.builder import Declined, Support
 from keyway.torch.constants import Constants, Snapshot
@@ -60,9 +61,10 @@ class CompiledGraph:
     def __call__(self, args: list[Any]) -> Any:
         snapshot = self._constants.snapshot(args)
         sizes = self._symbols.read(args)
-        executable = snapshot.programs.get(sizes)
+        key = (sizes, *_policy.demands().items())
+        executable = snapshot.programs.get(key)
         if executable is None and len(snapshot.programs) < self._options.shapes:
-            executable = snapshot.programs[sizes] = self._compile(snapshot, sizes)
+            executable = snapshot.programs[key] = self._compile(snapshot, sizes)
         if not isinstance(executable, Executable):
             return self._leave(args, sizes, executable or "its graph has met more than `shapes`")
         if reports.listeners:

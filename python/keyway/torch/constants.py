@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from keyway.torch.shapes import is_plain
 
@@ -20,8 +21,21 @@ def _sample(tensor: torch.Tensor) -> np.ndarray[Any, Any]:
     steps = zip(tensor.shape, tensor.stride(), strict=True)
     extent = 1 + sum((size - 1) * stride for size, stride in steps)
     count = min(extent, _SAMPLES)
-    spread = tensor.as_strided([count], [(extent - 1) // max(count - 1, 1)])
+    step, row = (extent - 1) // max(count - 1, 1), tensor.shape[-1] if tensor.ndim else 1
+    if step > row:  # An even step would stay in one column, or on the diagonal.
+        step -= (step - round(0.618 * row)) % row
+    spread = tensor.as_strided([count], [step])
     return np.from_dlpack(spread.view(_BITS[tensor.itemsize]))
+
+
+def _count_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    """A fused optimizer leaves the version counters as they were."""
+    stepped = [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+    if not torch.compiler.is_compiling():
+        torch.autograd.graph.increment_version(stepped)
+
+
+register_optimizer_step_post_hook(_count_step)
 
 
 def _can_watch(tensor: Any) -> bool:
@@ -43,7 +57,7 @@ class Snapshot:
         self.calls = 0
         self.owners: list[weakref.ref[torch.Tensor]] = []
         self._watched = [
-            (i, w.data_ptr(), w._version, sample := _sample(w), sample.tobytes())
+            (i, w.data_ptr(), w.stride(), w._version, sample := _sample(w), sample.tobytes())
             for i, w in weights.items()
         ]
 
@@ -52,8 +66,9 @@ class Snapshot:
         # They come last, since storage that has moved may be gone.
         return [
             i
-            for i, address, version, sample, was in self._watched
+            for i, address, strides, version, sample, was in self._watched
             if args[i].data_ptr() != address
+            or args[i].stride() != strides
             or args[i]._version != version
             or sample.tobytes() != was
         ]

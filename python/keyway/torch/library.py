@@ -74,6 +74,8 @@ class _Operator:
         return tensors[0] if len(tensors) == 1 else tuple(tensors) or None
 
     def run(self, *arguments: Any, block_type: str | None = None, **attributes: Any) -> Any:
+        if _autograd.in_forward_mode():
+            raise NotImplementedError("torch.ops.keyway has no forward-mode derivatives")
         op, operands = _catalogue.op(self.name), with_blocks(flatten(arguments), block_type)
         if not operands:  # There is no operand for the results to take their kind from.
             attributes["out"] = _fake.outputs(op, [], None, attributes)

@@ -8,7 +8,9 @@ import torch
 from torch import nn
 
 import keyway
+from keyway import _policy
 from keyway.torch import reports
+from keyway.torch._autograd import in_forward_mode
 from keyway.torch.builder import Builder, Declined, Support, require
 from keyway.torch.constants import Constants, Snapshot
 from keyway.torch.segment import Segment
@@ -128,10 +130,13 @@ class _Forward:
         return y
 
     def _run(self, x: torch.Tensor) -> tuple[torch.Tensor, list[keyway.Program]]:
+        require(_kind(self._module) in _CALLS, "its class has changed")
+        require(not in_forward_mode(), "forward-mode differentiation is on")
         call = _CALLS[_kind(self._module)](self._module)
         tensors: list[Any] = [x, *call.weights]
         present = [t for t in tensors if t is not None]
         require(all(map(_is_ordinary, present)), "a tensor is not an ordinary dense one")
+        require(x.device.type in ("cpu", "cuda"), "Keyway has no such device")
         require(not torch.is_autocast_enabled(x.device.type), "autocast is on")
         program = self._program(call, tensors)
         if torch.is_grad_enabled() and any(t.requires_grad for t in present):
@@ -150,7 +155,7 @@ class _Forward:
             self._constants[positions] = Constants(positions)
         snapshot = self._constants[positions].snapshot(tensors)
         layouts = [t if t is None else Spec.of(t) for t in tensors]
-        key = (call.op, *call.attributes.values(), *layouts)
+        key = (call.op, *call.attributes.values(), *layouts, *_policy.demands().items())
         program = snapshot.programs.get(key)
         if program is None:
             try:

@@ -86,9 +86,16 @@ def rsub(b: Builder, dtype: torch.dtype, x: Value, y: Operand, alpha: float = 1)
     return sub(b, dtype, y, x, alpha) if isinstance(y, Value) else _affine(b, dtype, x, -alpha, y)
 
 
+def _scale(op: str, b: Builder, dtype: torch.dtype, x: Operand, y: Operand) -> Any:
+    """PyTorch does not round a wider tensor of rank 0 to 16 bits first."""
+    if dtype.itemsize == 2 and isinstance(y, Value) and y.dtype in ("f32", "f64"):
+        return b.cast(_plain(op, b, torch.float32, x, y), dtype)
+    return _plain(op, b, dtype, x, y)
+
+
 @pointwise(aten.mul.Tensor, aten.mul.Scalar)
 def mul(b: Builder, dtype: torch.dtype, x: Operand, y: Operand) -> Any:
-    return _plain("mul", b, dtype, x, y) if isinstance(y, Value) else _affine(b, dtype, x, y)
+    return _scale("mul", b, dtype, x, y) if isinstance(y, Value) else _affine(b, dtype, x, y)
 
 
 @pointwise(aten.div.Tensor, aten.div.Scalar)
@@ -96,7 +103,7 @@ def div(b: Builder, dtype: torch.dtype, x: Operand, y: Operand) -> Any:
     # PyTorch does not round a divisor to 16 bits.
     if dtype.itemsize == 2 and not isinstance(y, Value) and y != 0:
         return _affine(b, dtype, x, 1 / y)
-    return _plain("div", b, dtype, x, y)
+    return _scale("div", b, dtype, x, y)
 
 
 @pointwise(aten.pow.Tensor_Scalar)
