@@ -139,12 +139,16 @@ Result<void*> PlanCache::DeviceWorkspace(const Dispatcher& host, const Plan& pla
   constexpr size_t kMostStreams = 64;
   const kw_device device = DeviceOf(plan.call());
   const std::pair key(std::bit_cast<uint64_t>(device), stream);
-  if (device_workspaces_.size() == kMostStreams && !device_workspaces_.contains(key))
+  if (device_workspaces_.size() == kMostStreams && !device_workspaces_.contains(key)) {
     device_workspaces_.clear();
+    outgrown_.clear();
+  }
   auto& [memory, size] = device_workspaces_[key];
   if (size < plan.workspace_size()) {
-    memory = KW_TRY(KW_TRY(host.registry().devices().Open(device)).Allocate(plan.workspace_size()));
-    size = plan.workspace_size();
+    const size_t grown = std::max(plan.workspace_size(), 2 * size);
+    Memory larger = KW_TRY(KW_TRY(host.registry().devices().Open(device)).Allocate(grown));
+    outgrown_.push_back(std::exchange(memory, std::move(larger)));
+    size = grown;
   }
   return memory.get();
 }

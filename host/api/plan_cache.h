@@ -59,6 +59,8 @@ class PlanCache {
   Buffer workspace_;
   // By device and stream, with their sizes.
   std::map<std::pair<uint64_t, void*>, std::pair<Memory, size_t>> device_workspaces_;
+  // Work that was captured for replay may still point into these.
+  std::vector<Memory> outgrown_;
   bool running_ = false;
 };
 

@@ -133,8 +133,14 @@ Status Dispatcher::Run(const Call& call, const Policy& policy) const {
 Status Dispatcher::Run(const Plan& plan, const Call& call) const {
   const Device device = KW_TRY(registry().devices().Open(DeviceOf(call)));
   const Memory workspace = KW_TRY(device.Allocate(plan.workspace_size()));
-  KW_TRY(plan.Run(call, workspace.get()));
-  return device.Synchronize(nullptr);
+  if (device.is_cpu()) return plan.Run(call, workspace.get());
+  // It follows the default stream's work, but on a stream of its own, so that a bad index there is
+  // left for its owner to hear of.
+  KW_TRY(device.Complete([] { return Status(); }));
+  const Handle stream = KW_TRY(device.OwnStream());
+  KW_TRY(
+      plan.Run(PointersTo(call.inputs), PointersTo(call.outputs), workspace.get(), stream.get()));
+  return device.Synchronize(stream.get());
 }
 
 std::vector<const Kernel*> Dispatcher::Ranked(const Key& key) const {

@@ -31,7 +31,7 @@ class SideChooser {
     return {};
   }
 
-  void FollowTensors(bool asked) {
+  Status FollowTensors(bool asked) {
     const std::vector<bool> entangled = Entangled();
     for (const NodeId id : ops_) {
       bool wanted = asked;
@@ -39,7 +39,15 @@ class SideChooser {
       for (const auto& [root, written] : RootsOf(id)) {
         const bool there = !IsCpu(graph_.geometry(root).device);
         wanted |= there;
-        if (entangled[root]) tied = there;
+        if (!entangled[root]) continue;
+        if (tied && *tied != there)
+          return Fail(
+              KW_INVALID_ARGUMENT,
+              "{} at {} has operands on both the host and {} that cannot be copied across, since "
+              "they are written and overlap others or have gaps; contiguize one first",
+              graph_.node(id).name(), graph_.Label(graph_.node(id).result()),
+              Format(sides_.device));
+        tied = there;
       }
       sides_.on_device[id] = tied ? *tied : wanted && RunsOn(id, sides_.device);
     }
@@ -47,6 +55,7 @@ class SideChooser {
     for (const std::vector<NodeId>& group : Groups()) {
       if (Bounces(group)) Move(group, false);
     }
+    return {};
   }
 
   void FollowTimings() {
@@ -96,19 +105,21 @@ class SideChooser {
   }
 
   // Roots whose storage overlaps another's, where a run writes. Copies of them on the other side
-  // would not see each other's writes.
+  // would not see each other's writes. A written root with gaps counts too: they are someone
+  // else's, and copying it back would fill them.
   std::vector<bool> Entangled() const {
+    std::vector<bool> entangled(graph_.tensor_count());
     std::map<TensorId, bool> written;
     for (const NodeId id : ops_) {
       for (const auto& [root, writes] : RootsOf(id)) {
         if (graph_.tensor(root).place) written[root] |= writes;
+        if (writes && !IsDense(graph_.geometry(root))) entangled[root] = true;
       }
     }
     std::vector<Use> uses(written.begin(), written.end());
     const auto start = [&](const Use& use) { return LowestByte(graph_.Located(use.first)); };
     std::ranges::sort(uses, {}, start);
 
-    std::vector<bool> entangled(graph_.tensor_count());
     for (auto first = uses.begin(), last = first; first != uses.end(); first = last) {
       const std::byte* end = start(*first);
       do {
@@ -116,7 +127,7 @@ class SideChooser {
             end, start(*last) + ExtentOf(graph_.geometry(last->first)).size());
       } while (++last != uses.end() && start(*last) < end);
       const bool tangle = last - first > 1 && std::ranges::any_of(first, last, &Use::second);
-      for (const Use& use : std::span(first, last)) entangled[use.first] = tangle;
+      for (const Use& use : std::span(first, tangle ? last : first)) entangled[use.first] = true;
     }
     return entangled;
   }
@@ -240,7 +251,7 @@ Result<Sides> ChooseSides(const Graph& graph, std::span<const NodeId> order,
   if (!IsCpu(sides.device)) {
     // Or every node would quietly fall back to the host.
     KW_TRY(graph.Open(sides.device));
-    chooser.FollowTensors(!IsCpu(asked));
+    KW_TRY(chooser.FollowTensors(!IsCpu(asked)));
   } else if (by_timings && !planner.host().registry().devices().All().empty()) {
     chooser.FollowTimings();
   }

@@ -43,13 +43,17 @@ Result<std::unique_ptr<Offload>> Offload::Prepare(const Kernel& kernel, const Ca
 
   offload->workbench_ = devices.WorkbenchOf(device.id());
   Call seen = MovedTo(call, device.id());
+  // The kernel writes into the device's copy of an input that it updates, so each run sends it.
+  for (const Output& output : call.op->outputs) {
+    if (output.updates >= 0) seen.constants &= ~(uint64_t{1} << output.updates);
+  }
   size_t& size = offload->workspace_offset_;
   for (size_t i = 0; i < places.size(); ++i) {
     const kw_tensor& given = offload->planned(i);
     kw_tensor& tensor = i < inputs ? seen.inputs[i] : seen.outputs[i - inputs];
     const int updated = i < inputs ? -1 : call.op->outputs[i - inputs].updates;
     if (Present(given)) tensor = updated >= 0 ? seen.inputs[updated] : offload->OnDevice(i, given);
-    if (i < inputs && call.IsConstant(i) && given.data != nullptr) {
+    if (i < inputs && seen.IsConstant(i) && given.data != nullptr) {
       places[i].constant = KW_TRY(device.Allocate(tensor));
       tensor = places[i].constant.view;
       KW_TRY(device.Complete([&] { return device.Upload(given, tensor, nullptr); }));
@@ -102,6 +106,10 @@ Status Offload::Run(std::span<const kw_tensor> operands, Report& report, bool ti
     const int updated = i < inputs ? -1 : call_.op->outputs[i - inputs].updates;
     if (Present(places_[i].constant.view)) {
       seen[i] = places_[i].constant.view;
+      if (Present(operands[i]) && Dims(Shape(operands[i])) != Shape(planned(i)))
+        return Fail(KW_INVALID_ARGUMENT,
+                    "{}: it keeps a constant of shape {} on {}; make another plan for this call",
+                    kernel().Name(), Format(Shape(planned(i))), Format(device_.id()));
     } else if (Present(operands[i])) {
       seen[i] = updated >= 0 ? seen[updated] : OnDevice(i, operands[i]);
       if (updated < 0) seen[i].data = memory + places_[i].offset;

@@ -172,3 +172,48 @@ def test_random_graphs_with_views_and_writes_agree_with_numpy(host):
             program.run()
             for output, expected in zip(outputs, run(), strict=True):
                 np.testing.assert_array_equal(g.read(output), expected, f"seed {seed}")
+
+
+def test_gaps_in_a_written_leaf_stay_as_they_are(g):
+    memory = np.ones((2, 6), np.float32)
+    left, x = g.leaf(memory[:, :3]), g.leaf(np.float32([2, 3, 4]))
+    g.neg(left, into=left)
+    squares = g.mark(g.mul(x, x), flags=BOUND)
+    program = g.compile(squares, device=EXT)
+    program.bind(squares, memory[0, 3:])
+    program.run()
+    assert memory.tolist() == [[-1, -1, -1, 4, 9, 16], [-1, -1, -1, 1, 1, 1]]
+
+
+def test_a_node_between_aliases_on_both_sides_is_refused(g):
+    memory = np.ones(4, np.float32)
+    head, tail = g.leaf(memory[:3]), g.leaf(memory[1:])
+    a, b = (g.leaf(memory[:3], borrow=False, device=EXT) for _ in range(2))
+    g.place({a: 0, b: 0})
+    g.add(head, a, into=a)
+    g.neg(tail, into=tail)
+    with pytest.raises(KeywayError, match="cannot be copied across"):
+        g.compile(g.add(head, b))
+
+
+def test_folding_leaves_another_programs_bad_index_alone(g, host):
+    cache = g.leaf(np.empty(3, np.float32), borrow=False, device=EXT)
+    g.write_slice_offset(cache, g.leaf(np.float32([1])), g.leaf(np.array(5)), starts=[0], axis=0)
+    g.allocate()
+    (faulty := g.compile()).run()
+    other = Graph(host)
+    other.compile(other.relu(other.neg(other.leaf(VALUES, flags=CONSTANT))), device=EXT)
+    with pytest.raises(KeywayError, match="out of range"):
+        g.read(cache)
+    del faulty
+
+
+def test_an_offloaded_plan_sends_a_constant_that_it_updates_afresh(host):
+    offset, element = np.array(0), np.float32([7])
+    operands = np.zeros(3, np.float32), element, offset
+    run = host.prepare(
+        "write_slice_offset", *operands, starts=[0], axis=0, provider="sim", constants=1
+    )
+    assert run().tolist() == [7, 0, 0]
+    offset[...], element[0] = 2, 9
+    assert run().tolist() == [0, 0, 9]
