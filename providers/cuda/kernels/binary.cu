@@ -11,7 +11,7 @@ namespace {
 enum Op {
   // glu's kinds, in the order of its contract.
   kGluRelu, kGluGeluTanh, kGluSilu, kGluOai, kGluGeluErf, kGluGeluQuick,
-  kAdd, kSub, kMul, kDiv, kMaximum, kMinimum, kPow, kRem, kSiluBackward, kPowiBackward
+  kAdd, kSub, kMul, kDiv, kMaximum, kMinimum, kSiluBackward
 };
 // clang-format on
 
@@ -35,10 +35,7 @@ struct Function {
       case kDiv: return each([](float a, float b) { return a / b; });
       case kMaximum: return each([](float a, float b) { return a > b || isnan(a) ? a : b; });
       case kMinimum: return each([](float a, float b) { return a < b || isnan(a) ? a : b; });
-      case kPow: return each([](float a, float b) { return Power(a, b); });
-      case kRem: return each([](float a, float b) { return FlooredRemainder(a, b); });
       case kSiluBackward: return each([](float x, float dy) { return dy * SiluSlope(x); });
-      case kPowiBackward: return each([&](float x, float dy) { return PowiBackward(x, dy); });
     }
     return each([](float a, float b) { return a + b; });
   }
@@ -53,19 +50,13 @@ struct Function {
     return s * (1 + x * (1 - s));
   }
 
-  __device__ float PowiBackward(float x, float dy) const {
-    return exponent == 0 ? 0 : WholePower(x, exponent - 1, static_cast<double>(dy) * exponent);
-  }
-
   Op op;
   float alpha, limit;
-  int64_t exponent;
 };
 
 template <Op kOp>
 void Apply(kw::Call call) {
-  const Function function{.op = kOp, .exponent = kOp == kPowiBackward ? call.attr(0).integer() : 0};
-  MapOver(call, function, call.output(), View(call.input(0)), View(call.input(1)));
+  MapOver(call, Function{kOp}, call.output(), View(call.input(0)), View(call.input(1)));
 }
 
 void Glu(kw::Call call) {
@@ -83,9 +74,8 @@ void Glu(kw::Call call) {
 
 KEYWAY_KERNELS(Kernel<Apply<kAdd>>("add"), Kernel<Apply<kSub>>("sub"), Kernel<Apply<kMul>>("mul"),
                Kernel<Apply<kDiv>>("div"), Kernel<Apply<kMaximum>>("maximum"),
-               Kernel<Apply<kMinimum>>("minimum"), Kernel<Apply<kPow>>("pow"),
-               Kernel<Apply<kRem>>("rem"), Kernel<Apply<kSiluBackward>>("silu_backward"),
-               Kernel<Apply<kPowiBackward>>("powi_backward"), Kernel<Glu>("glu"));
+               Kernel<Apply<kMinimum>>("minimum"), Kernel<Apply<kSiluBackward>>("silu_backward"),
+               Kernel<Glu>("glu"));
 
 }  // namespace
 }  // namespace binary

@@ -1,6 +1,6 @@
 // Elementwise ops with operands of their own kind: ranges, embeddings and the steps of optimizers.
 #include "cuda/kernels/functions.cuh"
-#include "cuda/kernels/tile.cuh"
+#include "cuda/kernels/map.cuh"
 
 namespace keyway::cuda {
 namespace {
@@ -26,18 +26,20 @@ void TimestepEmbedding(kw::Call call) {
   });
 }
 
+struct SumOfThree {
+  __device__ Tile operator()(const Tile& x, const Tile& y, const Tile& z) const {
+    return Map([](float a, float b, float c) { return a + b + c; }, x, y, z);
+  }
+};
+
 void AddRelPos(kw::Call call) {
-  const View x = call.input(0), y = call.output();
-  const int64_t n = call.input(1).dim(2), size = x.item_size();
-  const Type type = TypeOf(x.dtype);
-  std::byte *const from = x.data, *const to = y.data;
-  std::byte *const pw = call.input(1).data(), *const ph = call.input(2).data();
-  ForEach(call, y.numel(), [=] __device__(int64_t i) {
-    const int64_t line = i / n;
-    const float sum = LoadFloat(type, from + i * size) + LoadFloat(type, ph + line * size) +
-                      LoadFloat(type, pw + (line / n * n + i % n) * size);
-    StoreFloat(type, to + i * size, sum);
-  });
+  const kw::Tensor x = call.input(0), pw = call.input(1), ph = call.input(2);
+  const int64_t queries = x.dim(0) * x.dim(1), n = pw.dim(2);
+  const auto grids = [&](kw::Tensor tensor, int64_t height, int64_t width) {
+    return View(tensor.data(), x.dtype(), {queries, height, width});
+  };
+  MapOver(call, SumOfThree{}, grids(call.output(), n, n), grids(x, n, n), grids(ph, n, 1),
+          grids(pw, 1, n));
 }
 
 void AdamwStep(kw::Call call) {

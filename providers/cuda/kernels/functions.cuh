@@ -5,7 +5,7 @@
 #include <initializer_list>
 #include <numbers>
 
-#include "cuda/kernels/scalar.cuh"
+#include "cuda/kernels/tile.cuh"
 
 namespace keyway::cuda {
 
@@ -13,6 +13,28 @@ namespace keyway::cuda {
 __device__ inline float Clamp(float x, float low, float high) {
   return x < low ? low : x > high ? high : x;
 }
+
+// The coefficients start with that of the highest power.
+template <class... Rest>
+__device__ float Polynomial(float x, float sum, Rest... rest) {
+  ((sum = fmaf(sum, x, rest)), ...);
+  return sum;
+}
+
+// The whole number nearest to a * b, which is below 2^22. Adding 1.5 * 2^23 rounds to it and leaves
+// it in the low bits, at eight times the rate of the instructions that convert.
+struct NearestWhole {
+  static constexpr float kShift = 0x1.8p23F;
+
+  __device__ NearestWhole(float a, float b) : shifted(fmaf(a, b, kShift)) {}
+  __device__ float value() const { return shifted - kShift; }
+  // x * 2^value(), where both that and x are normal.
+  __device__ float Scale(float x) const {
+    return __uint_as_float(__float_as_uint(x) + (__float_as_uint(shifted) << 23));
+  }
+
+  float shifted;
+};
 
 __device__ inline float Sigmoid(float x) {
   // Good to one unit in the last place, subnormals included, at a fraction of a division's cost.
@@ -51,12 +73,46 @@ __device__ inline float Expm1(float x) {
   return fabsf(x) < 1 ? x + x * x * series : expf(x) - 1;
 }
 
+// The same with no second half, for an x that is 0 or less, and not NaN.
+__device__ inline float Expm1OfNegative(float x) {
+  x = fmaxf(x, -32);
+  const NearestWhole n(x, std::numbers::log2e_v<float>);
+  const float r = fmaf(n.value(), -std::numbers::ln2_v<float>, x), scale = n.Scale(1);
+  // A least-squares fit of (expm1(r) / r - 1) / r.
+  const float series =
+      Polynomial(r, 0.00139345345F, 0.00836376939F, 0.0416664556F, 0.166665733F, 0.5F);
+  return fmaf(scale, fmaf(r * r, series, r), scale - 1);
+}
+
+// As max(x, 0) + log1p(e^-|x|), whose logarithm needs no reduction of its argument.
+__device__ inline float Softplus(float x) {
+  const float e = expf(-fabsf(x));
+  // A least-squares fit of (log1p(e) / e - 1) / e.
+  const float series =
+      Polynomial(e, -0.00457976945F, 0.0256828014F, -0.0675118342F, 0.116265304F, -0.158783868F,
+                 0.198621109F, -0.249875516F, 0.333328933F, -0.49999997F);
+  return fmaxf(x, 0) + fmaf(e * e, series, e);
+}
+
 // The cosine and the sine. Only taking away the whole turns needs f64.
 __device__ inline float2 Rotation(double angle) {
   const double turns = angle * (0.5 * std::numbers::inv_pi);
   float2 rotation;
   sincospif(static_cast<float>(2 * (turns - rint(turns))), &rotation.y, &rotation.x);
   return rotation;
+}
+
+// The error of squaring in f32 grows with the exponent. Past this one, f64 takes over.
+constexpr int kLargestSquared = 64;
+
+// From the exponent's highest bit down, so no factor is out of range unless the result is.
+__device__ inline Tile SmallPower(const Tile& tile, int32_t exponent) {
+  Tile power = Map([](float) { return 1.0F; }, tile);
+  for (int bit = 31 - __clz(exponent); bit >= 0; --bit) {
+    power = Map([](float p) { return p * p; }, power);
+    if (exponent >> bit & 1) power = Map([](float p, float x) { return p * x; }, power, tile);
+  }
+  return power;
 }
 
 // The functions below are long, and a tile would otherwise hold sixteen copies of each.
@@ -71,14 +127,6 @@ template <bool kCosine>
 __device__ float Wave(float x) {
   if (fabsf(x) >= 105615.0F) return DistantWave<kCosine>(x);
   return kCosine ? cosf(x) : sinf(x);
-}
-
-__device__ __noinline__ inline float Power(float a, float b) { return powf(a, b); }
-
-__device__ __noinline__ inline float FlooredRemainder(float a, float b) {
-  const float truncated = fmodf(a, b);
-  if (truncated == 0) return copysignf(0, b);
-  return (truncated < 0) == (b < 0) ? truncated : truncated + b;
 }
 
 // x^exponent * factor. In f64, even 31 squarings leave f32's digits right.

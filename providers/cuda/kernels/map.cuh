@@ -34,9 +34,16 @@ struct MapLayout {
 // Which operand is of bool, counting from the output.
 constexpr int kNoFlags = -1;
 
-// The bound on registers is for the light functions, which need many threads to keep memory busy.
+// It bounds the registers. Light functions need many threads to keep memory busy, and one that
+// keeps more than its operands says how many tiles that comes to.
+template <int kOperands, class Function>
+constexpr int LeastBlocks() {
+  if constexpr (requires { Function::kTiles; }) return 8 - Function::kTiles;
+  return 8 - kOperands;
+}
+
 template <int kFlags, int kOperands, class Function>
-__global__ void __launch_bounds__(kBlockThreads, 8 - kOperands)
+__global__ void __launch_bounds__(kBlockThreads, LeastBlocks<kOperands, Function>())
     MapKernel(const __grid_constant__ MapLayout<kOperands> layout, const Function function) {
   Tile x[kOperands] = {};
   layout.Locate([&](const Stretch& stretch, const auto& at) {

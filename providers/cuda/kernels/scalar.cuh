@@ -102,6 +102,13 @@ __device__ inline float QuickExp2(float x) {
   return power;
 }
 
+// 1 / x in one instruction, to a unit in the last place. It takes and gives subnormals as 0.
+__device__ inline float QuickReciprocal(float x) {
+  float reciprocal;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(x));
+  return reciprocal;
+}
+
 // e^x. Its error grows with |x|, so it is for weights beside one that is 1.
 __device__ inline float ExpOfShifted(float x) {
   return QuickExp2(x * std::numbers::log2e_v<float>);

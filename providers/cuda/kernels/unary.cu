@@ -43,8 +43,11 @@ struct Function {
       case kAffine: return each([&](float x) { return fmaf(attrs[0], x, attrs[1]); });
       case kClamp: return each([&](float x) { return Clamp(x, attrs[0], attrs[1]); });
       case kPowi:
-        if (exponent >= 0 && exponent <= 64) return SmallPower(tile);
-        return each([&](float x) { return WholePower(x, exponent, 1); });
+        if (exponent < -kLargestSquared || exponent > kLargestSquared) {
+          return each([&](float x) { return WholePower(x, exponent, 1); });
+        }
+        // Inverting last would overflow on the way to a subnormal result.
+        return SmallPower(exponent < 0 ? each([](float x) { return 1 / x; }) : tile, abs(exponent));
       case kRelu: return each([](float x) { return Relu(x); });
       case kLeakyRelu: return each([&](float x) { return x > 0 ? x : attrs[0] * x; });
       case kHardsigmoid: return each([](float x) { return Hardsigmoid(x); });
@@ -52,7 +55,7 @@ struct Function {
       case kElu: return each([](float x) { return x > 0 ? x : Expm1(x); });
       case kSigmoid: return each([](float x) { return Sigmoid(x); });
       case kSilu: return each([](float x) { return x * Sigmoid(x); });
-      case kSoftplus: return each([](float x) { return x > 20 ? x : log1pf(expf(x)); });
+      case kSoftplus: return each([](float x) { return Softplus(x); });
       case kGeluTanh: return each([](float x) { return x * GeluTanhWeight(x); });
       case kGeluErf: return each([](float x) { return x * GeluErfWeight(x); });
       case kGeluQuick: return each([](float x) { return x * GeluQuickWeight(x); });
@@ -61,19 +64,10 @@ struct Function {
     return tile;
   }
 
-  // From the exponent's highest bit down, so no factor is out of range unless the result is.
-  __device__ Tile SmallPower(const Tile& tile) const {
-    Tile power = Map([](float) { return 1.0F; }, tile);
-    for (int bit = 31 - __clz(exponent); bit >= 0; --bit) {
-      power = Map([](float p) { return p * p; }, power);
-      if (exponent >> bit & 1) power = Map([](float p, float x) { return p * x; }, power, tile);
-    }
-    return power;
-  }
-
   __device__ float Xielu(float x) const {
     const float alpha_n = attrs[0], alpha_p = attrs[1], beta = attrs[2], eps = attrs[3];
-    return beta * x + (x > 0 ? alpha_p * x * x : alpha_n * (Expm1(fminf(x, eps)) - x));
+    const float above = alpha_p * x * x, below = alpha_n * (Expm1OfNegative(fminf(x, eps)) - x);
+    return beta * x + (x > 0 ? above : below);
   }
 
   Op op;
