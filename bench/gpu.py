@@ -16,12 +16,13 @@ from typing import Any
 
 import torch
 import torch.nn.functional as nn
+from torch import Tensor
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "ops"))
 from gpu_host import GpuHost, Weights  # noqa: E402
 
 ROUNDS, CALLS = 9, 10
-BF16 = torch.bfloat16
+BF16, SHAPE = torch.bfloat16, (16384, 4096)
 
 
 @dataclass
@@ -29,8 +30,8 @@ class Match:
     """`ours` writes `out`, and `theirs` returns the same. A row counts bytes, or else flops."""
 
     ours: Callable[[], Any]
-    out: torch.Tensor
-    theirs: Callable[[], torch.Tensor]
+    out: Tensor
+    theirs: Callable[[], Tensor]
     bytes: int = 0
     flops: float = 0
     note: str = ""
@@ -39,7 +40,7 @@ class Match:
 Rows = Iterator[tuple[str, Callable[[GpuHost], Match]]]
 
 
-def randn(*shape: int, dtype: torch.dtype = BF16) -> torch.Tensor:
+def randn(*shape: int, dtype: torch.dtype = BF16) -> Tensor:
     return torch.randn(shape, dtype=dtype, device="cuda")
 
 
@@ -82,23 +83,83 @@ def simple(
     return make
 
 
+def xielu(x: Tensor, alpha_n: float, alpha_p: float, beta: float, eps: float) -> Tensor:
+    below = alpha_n * (x.clamp(max=eps).expm1() - x)
+    return beta * x + torch.where(x > 0, alpha_p * x * x, below)
+
+
+def add_rel_pos(x: Tensor, pw: Tensor, ph: Tensor) -> Tensor:
+    return x + (ph[..., :, None] + pw[..., None, :]).flatten(-2)
+
+
+def positive() -> Tensor:
+    return randn(*SHAPE).abs() + 0.01
+
+
+def nonzero() -> Tensor:
+    x = randn(*SHAPE)
+    return x.masked_fill(x == 0, 1)
+
+
+def flags() -> Tensor:
+    return randn(*SHAPE) > 0
+
+
+# An op that these leave out has PyTorch's name, normal inputs of SHAPE, and no attributes.
+PEERS: dict[str, Callable[..., Any]] = {
+    "add_rel_pos": add_rel_pos,
+    "affine": lambda x, mul, add: x * mul + add,
+    "cast": lambda x, to: x.float(),
+    "gelu_erf": nn.gelu,
+    "gelu_quick": lambda x: x * torch.sigmoid(1.702 * x),
+    "gelu_tanh": partial(nn.gelu, approximate="tanh"),
+    "glu": lambda gate, up, kind: nn.silu(gate) * up,
+    "powi": lambda x, exp: x**exp,
+    "powi_backward": lambda x, dy, exp: exp * x ** (exp - 1) * dy,
+    "recip": torch.reciprocal,
+    "rem": torch.remainder,
+    "silu_backward": lambda x, dy: torch.ops.aten.silu_backward(dy, x),
+    "sqr": torch.square,
+    "step": lambda x: (x > 0).to(x.dtype),
+    "xielu": xielu,
+}
+INPUTS: dict[str, list[Any]] = {
+    **{op: [positive] for op in ("log", "recip", "rsqrt", "sqrt")},
+    "add_rel_pos": [(4, 4096, 4096), (4, 4096, 64), (4, 4096, 64)],
+    "div": [SHAPE, positive],
+    "masked_fill": [SHAPE, flags],
+    "pow": [positive, SHAPE],
+    "rem": [SHAPE, nonzero],
+    "where": [flags, SHAPE, SHAPE],
+}
+ATTRIBUTES: dict[str, dict[str, Any]] = {
+    "affine": {"mul": 0.5, "add": 1},
+    "cast": {"to": "f32"},
+    "clamp": {"min": -1, "max": 1},
+    "glu": {"kind": "silu"},
+    "masked_fill": {"value": 0},
+    "powi": {"exp": 3},
+    "powi_backward": {"exp": 3},
+    "xielu": {"alpha_n": 0.8, "alpha_p": 0.8, "beta": 0.5, "eps": -1e-6},
+}
+
+
+def elementwise(host: GpuHost) -> Rows:
+    """Each op of the provider that maps bf16 tensors, element by element."""
+    kernels = host.host.query("kernels")
+    served = {k["op"] for k in kernels if k["provider"] == "cuda" and "bf16" in k["dtypes"]}
+    for contract in host.host.query("ops"):
+        op, maps = contract["name"], contract["family"] not in ("creation", "rope")
+        if op in served and maps and contract["kernel_class"] == "elementwise":
+            peer = PEERS.get(op) or getattr(torch, op, None) or getattr(nn, op)
+            inputs = INPUTS.get(op, [SHAPE] * len(contract["inputs"]))
+            attributes = ATTRIBUTES.get(op, {})
+            yield op, simple(op, partial(peer, **attributes), *inputs, **attributes)
+
+
 def memory_bound() -> Rows:
-    x, row = (16384, 4096), (4096,)
-    unary = "relu", "neg", "exp", "sigmoid", "tanh", "erf", "sin"
-    for op in unary:
-        yield op, simple(op, getattr(torch, op), x)
-    for op in "sqrt", "log":
-        yield op, simple(op, getattr(torch, op), lambda: randn(*x).abs() + 0.01)
-    yield "silu", simple("silu", nn.silu, x)
-    yield "gelu_tanh", simple("gelu_tanh", partial(nn.gelu, approximate="tanh"), x)
-    yield "gelu_erf", simple("gelu_erf", nn.gelu, x)
-    for op in "add", "mul", "lt":
-        yield op, simple(op, getattr(torch, op), x, x)
-    yield "div", simple("div", torch.div, x, lambda: randn(*x).abs() + 0.01)
+    x, row = SHAPE, SHAPE[1:]
     yield "add of a row", simple("add", torch.add, x, row)
-    yield "where", simple("where", torch.where, lambda: randn(*x) > 0, x, x)
-    yield "glu", simple("glu", lambda g, u: nn.silu(g) * u, x, x, kind="silu")
-    yield "cast to f32", simple("cast", torch.Tensor.float, x, to="f32")
     yield "softmax", simple("softmax", partial(torch.softmax, dim=-1), x)
     yield "rms_norm", simple("rms_norm", lambda x, w: nn.rms_norm(x, row, w, 1e-5), x, row)
     yield "layer_norm", simple("layer_norm", lambda x, *p: nn.layer_norm(x, row, *p), x, row, row)
@@ -107,7 +168,7 @@ def memory_bound() -> Rows:
             f"reduce_sum axis {axis}",
             simple("reduce_sum", partial(torch.sum, dim=axis), x, axes=[axis]),
         )
-    yield "transpose", simple("contiguize", torch.Tensor.contiguous, lambda: randn(*x).T)
+    yield "transpose", simple("contiguize", Tensor.contiguous, lambda: randn(*x).T)
 
 
 def cross_entropy(host: GpuHost) -> Match:
@@ -121,7 +182,7 @@ def cross_entropy(host: GpuHost) -> Match:
         forward()
         backward()
 
-    def theirs() -> torch.Tensor:
+    def theirs() -> Tensor:
         return torch.autograd.grad(nn.cross_entropy(leaf, targets), leaf)[0]
 
     before = torch.cuda.memory_allocated()
@@ -195,7 +256,7 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="")
     arguments = parser.parse_args()
     host = GpuHost()
-    source, target = randn(16384, 4096), randn(16384, 4096)
+    source, target = randn(*SHAPE), randn(*SHAPE)
     copy, copied = partial(target.copy_, source), 2 * source.nbytes
     (seconds,) = race(copy)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
@@ -203,8 +264,8 @@ def main() -> None:
         f"A copy of bf16[16384,4096]: {seconds * 1e6:.1f} us, {copied / seconds / 1e9:.0f} GB/s\n"
     )
     print("| call | Keyway, us | PyTorch, us | speed-up | rate | note |\n" + "| --- " * 6 + "|")
-    rows = [*memory_bound(), ("cross-entropy", cross_entropy), *products(), *attention()]
-    for name, make in rows:
+    rows = [*elementwise(host), *memory_bound(), ("cross-entropy", cross_entropy)]
+    for name, make in *rows, *products(), *attention():
         if re.search(arguments.pattern, name):
             print(report(name, make(host), copy, copied), flush=True)
 
