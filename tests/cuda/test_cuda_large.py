@@ -129,3 +129,15 @@ def test_more_than_2_to_the_31_elements(host):
     place = torch.empty((), dtype=torch.int64, device="cuda")
     host.plan("argmax", x.view(-1), out=place, axis=0)()
     assert place == x.numel() - 1
+
+
+# The last grid has more positions than 31 bits count.
+@pytest.mark.parametrize(("queries", "n"), [(99, 64), (99, 37), (1, 46344)])
+def test_add_rel_pos_on_wide_grids(host, queries, n):
+    def whole(length):
+        return torch.randint(80, (1, queries, length), device="cuda", dtype=torch.bfloat16)
+
+    x, pw, ph = whole(n * n), whole(n), whole(n)
+    y = run(host, "add_rel_pos", x, pw, ph, like=x)
+    x.view(1, queries, n, n).add_(ph[..., None]).add_(pw[..., None, :])
+    assert torch.equal(y, x)

@@ -1,6 +1,6 @@
 // Elementwise ops with operands of their own kind: ranges, embeddings and the steps of optimizers.
 #include "cuda/kernels/functions.cuh"
-#include "cuda/kernels/map.cuh"
+#include "cuda/kernels/tile.cuh"
 
 namespace keyway::cuda {
 namespace {
@@ -26,20 +26,50 @@ void TimestepEmbedding(kw::Call call) {
   });
 }
 
-struct SumOfThree {
-  __device__ Tile operator()(const Tile& x, const Tile& y, const Tile& z) const {
-    return Map([](float a, float b, float c) { return a + b + c; }, x, y, z);
-  }
-};
+// Each warp takes a stretch of one query's n by n grid. Position is wide enough for a grid.
+template <class Position>
+__global__ void __launch_bounds__(kBlockThreads, 6)
+    AddRelPosKernel(Type type, std::byte* y, std::byte* x, const std::byte* pw, const std::byte* ph,
+                    Position n, Position stretches, Position warps, bool in_runs) {
+  const Position warp = blockIdx.x * Position{kBlockThreads / kWarp} + threadIdx.x / kWarp;
+  if (warp >= warps) return;
+  const int64_t query = warp / stretches, area = n * n;
+  const auto add = [&](Type known, int size, bool plain) {
+    const Stretch stretch(area, warp % stretches, threadIdx.x % kWarp, kWarp, plain);
+    const Row from(x + query * area * size, size, known), to(y + query * area * size, size, known);
+    const std::byte *const columns = pw + query * n * size, *const lines = ph + query * n * size;
+    Tile tile = from.Load(stretch);
+    Position i = 0;
+    size_t j = 0;
+    Unrolled<kPerLane>([&](int k) {
+      if (k % 4 == 0) {
+        const Position at = stretch.Has(k) ? stretch.first + stretch.Offset(k) : 0;
+        i = at / n, j = at - i * n;
+      } else if (++j == n && !plain) {
+        j = 0, i = min(i + 1, n - 1);
+      }
+      tile.values[k] = tile[k] + LoadFloat(known, lines + size_t{i} * size) +
+                       LoadFloat(known, columns + j * size);
+    });
+    to.Store(stretch, tile);
+  };
+  if (!in_runs) return add(type, type == Type::kF32 ? 4 : 2, false);
+  if (type == Type::kF32) return add(Type::kF32, 4, true);
+  type == Type::kF16 ? add(Type::kF16, 2, true) : add(Type::kBf16, 2, true);
+}
 
 void AddRelPos(kw::Call call) {
-  const kw::Tensor x = call.input(0), pw = call.input(1), ph = call.input(2);
-  const int64_t queries = x.dim(0) * x.dim(1), n = pw.dim(2);
-  const auto grids = [&](kw::Tensor tensor, int64_t height, int64_t width) {
-    return View(tensor.data(), x.dtype(), {queries, height, width});
+  const View x = call.input(0), y = call.output();
+  if (y.numel() == 0) return;
+  const int64_t n = call.input(1).dim(2), stretches = CeilDiv(n * n, kWarp * kPerLane);
+  const int64_t warps = x.dims[0] * x.dims[1] * stretches;
+  const auto launch = [&](auto kernel) {
+    kernel<<<Blocks(CeilDiv(warps, kBlockThreads / kWarp)), kBlockThreads, 0, StreamOf(call)>>>(
+        TypeOf(x.dtype), y.data, x.data, call.input(1).data(), call.input(2).data(), n, stretches,
+        warps, n % 4 == 0 && InRuns(x) && InRuns(y));
   };
-  MapOver(call, SumOfThree{}, grids(call.output(), n, n), grids(x, n, n), grids(ph, n, 1),
-          grids(pw, 1, n));
+  std::max(n * n, warps) <= INT32_MAX ? launch(AddRelPosKernel<uint32_t>)
+                                      : launch(AddRelPosKernel<uint64_t>);
 }
 
 void AdamwStep(kw::Call call) {
