@@ -8,7 +8,9 @@ from host import Host
 
 
 @pytest.fixture
-def faulty(build_dir, monkeypatch):
+def faulty(build_dir, monkeypatch, tmp_path):
+    """With no evidence, which would keep the wrong kernel from running."""
+    monkeypatch.setenv("KEYWAY_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("KEYWAY_PLUGIN_PATH", str(build_dir / "tests/evidence/elementwise.so"))
     return Graph(Host(ungated=True))
 
