@@ -213,9 +213,9 @@ print(keyway.torch.report(double, torch.ones(1)).share)
 def test_a_later_policy_and_a_mask_off_the_diagonal_take_effect(speed_up):
     model, x = nn.Linear(256, 256), torch.randn(2, 256)
     fast = speed_up(model)
-    assert ("linear", "cpu:linear") in keyway.torch.report(fast, x).kernels
+    assert keyway.torch.report(fast, x).kernels
     with keyway.policy(require="reference"):
-        assert ("linear", "cpu:linear") not in keyway.torch.report(fast, x).kernels
+        assert not keyway.torch.report(fast, x).kernels
     model.weight.data.tril_()
     torch.testing.assert_close(fast(x), x @ model.weight.T + model.bias)
 

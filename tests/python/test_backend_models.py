@@ -85,7 +85,8 @@ def test_winograd_can_be_refused_and_flops_are_counted_as_pytorch_does():
 
 def test_a_packs_fused_op_fires_in_a_llama(build_pack, configure, pytestconfig):
     configure(plugin_dirs=[build_pack(pytestconfig.rootpath / "examples" / "add_norm")])
-    report, ops = run(llama, compiled)
+    with keyway.policy(prefer="add_norm"):  # So that no timing decides.
+        report, ops = run(llama, compiled)
     assert ops["add_norm.add_rms_norm"] == 2
     assert "add_norm.add_rms_norm" in str(report)
 
