@@ -1,5 +1,7 @@
 # The libraries that the tests in this folder verify, time and call.
 add_custom_target(evidence_test_packs ALL)
+# Their faults are for Keyway to find.
+add_compile_options(-fno-sanitize=all)
 
 # evidence_pack(<file> <provider> <source> [DEFINES ...] [OPS <text>]
 #               KERNELS <op> <entry point> <claims>...)

@@ -3,6 +3,8 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 set(CMAKE_INSTALL_RPATH $ORIGIN)
 add_custom_target(loader_test_packs)
+# Their faults are for Keyway to find.
+add_compile_options(-fno-sanitize=all)
 
 set(relu [[kernel { op: "relu" dtypes: "f32" }]])
 set(own_op [[op { name: "@name@.ramp" variant_of: "relu" } ]])
