@@ -42,6 +42,16 @@ def test_an_unwritten_kernel_loads_and_cannot_win(keyway, shell, build_project, 
     assert shell("ctest", "--test-dir", built, status=None).returncode != 0
 
 
+def test_an_exception_in_a_task_is_an_error_of_the_call(keyway, build_project):
+    keyway("new", "thrower", "--op", "relu", "--lang", "cpp")
+    shutil.copy(Path(__file__).with_name("throwing_tasks.cpp"), "thrower/kernels.cpp")
+    options = ["--plugin-dir", build_project("thrower"), "--threads", "4", "--helper", "never"]
+    call = ["run", "relu", "x.npy", "-o", "y.npy", "--provider", "thrower", "--allow-unverified"]
+    for value, message in [(1, "no task succeeds"), (-1, "it threw an exception")]:
+        np.save("x.npy", np.full(1000, value, np.float32))
+        assert message in keyway.error(*options, *call)
+
+
 @pytest.mark.parametrize(("language", "compiler"), [("c", "cc"), ("cpp", "c++")])
 def test_the_pack_for_every_op_is_valid(keyway, shell, source_dir, language, compiler):
     ops = [op["name"] for op in keyway.json("ops") if op["status"] == "implemented"]

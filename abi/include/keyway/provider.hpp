@@ -8,9 +8,10 @@
 //   constexpr kw_kernel kRelu = kw::Kernel<Relu>("relu_f32");
 //   KW_PROVIDER(&kRelu)
 //
-// It may return a kw_status. If it needs scratch memory, it takes a second parameter, of a type
-// that is constructed from (kw::Call, kw::Workspace&). That constructor also runs during prepare,
-// so it reads shapes and attributes only, and asks for no more when dims are smaller.
+// It may return a kw_status, and an exception becomes KW_FAILED. If it needs scratch memory, it
+// takes a second parameter, of a type that is constructed from (kw::Call, kw::Workspace&). That
+// constructor also runs during prepare, so it reads shapes and attributes only, and asks for no
+// more when dims are smaller.
 #pragma once
 
 #include <cstdint>
@@ -41,54 +42,62 @@ std::remove_cvref<Scratch> ScratchOf(Result (*)(Call, Scratch));
 template <auto Function>
 using Scratch = typename decltype(ScratchOf(Function))::type;
 
-// Calls Function, and turns whatever it returns or throws into a status.
-template <auto Function, class... Arguments>
-kw_status Invoke(Call call, Arguments&... arguments) noexcept {
-  const auto invoke = [&]() -> kw_status {
-    if constexpr (std::is_void_v<decltype(Function(call, arguments...))>) {
-      Function(call, arguments...);
-      return KW_OK;
-    } else {
-      return Function(call, arguments...);
-    }
-  };
+// Turns whatever `body` throws into a status.
+template <class Body>
+kw_status Guard([[maybe_unused]] const kw_call* call, const Body& body) noexcept {
 #if __cpp_exceptions
   try {
-    return invoke();
+    return body();
   } catch (const std::exception& error) {
-    return call.Fail(KW_FAILED, "%s", error.what());
+    return kw_fail(call, KW_FAILED, "%s", error.what());
+  } catch (...) {
+    return kw_fail(call, KW_FAILED, "it threw an exception");
   }
 #else
-  return invoke();
+  return body();
 #endif
+}
+
+template <auto Function, class... Arguments>
+kw_status Invoke(const kw_call* call, Arguments&... arguments) {
+  if constexpr (std::is_void_v<decltype(Function(Call(call), arguments...))>) {
+    Function(Call(call), arguments...);
+    return KW_OK;
+  } else {
+    return Function(Call(call), arguments...);
+  }
 }
 
 template <class Scratch>
 kw_status Measure(const kw_call* call, kw_prepared* prepared) noexcept {
-  Workspace workspace(call);
-  [[maybe_unused]] const Scratch scratch(Call(call), workspace);
-  prepared->workspace_size = workspace.used();
-  if (workspace.used() != Workspace::kOverflow) return KW_OK;
-  return kw_fail(call, KW_LIMIT, "the size of the workspace overflows");
+  return Guard(call, [&]() -> kw_status {
+    Workspace workspace(call);
+    [[maybe_unused]] const Scratch scratch(Call(call), workspace);
+    prepared->workspace_size = workspace.used();
+    if (workspace.used() != Workspace::kOverflow) return KW_OK;
+    return kw_fail(call, KW_LIMIT, "the size of the workspace overflows");
+  });
 }
 
 template <auto Function>
 kw_status Run(const kw_call* call) noexcept {
-  if constexpr (std::is_void_v<Scratch<Function>>) {
-    return Invoke<Function>(Call(call));
-  } else {
-    Workspace workspace(call);
-    Scratch<Function> scratch(Call(call), workspace);
-    if (workspace.used() > call->workspace_size) {
-      return kw_fail(call, KW_FAILED, "these shapes need more workspace than the prepared ones");
+  return Guard(call, [&] {
+    if constexpr (std::is_void_v<Scratch<Function>>) {
+      return Invoke<Function>(call);
+    } else {
+      Workspace workspace(call);
+      Scratch<Function> scratch(Call(call), workspace);
+      if (workspace.used() > call->workspace_size) {
+        return kw_fail(call, KW_FAILED, "these shapes need more workspace than the prepared ones");
+      }
+      return Invoke<Function>(call, scratch);
     }
-    return Invoke<Function>(Call(call), scratch);
-  }
+  });
 }
 
 template <auto Function>
 kw_status Pack(const kw_call* call, kw_packed* packed) noexcept {
-  return Invoke<Function>(Call(call), *packed);
+  return Guard(call, [&] { return Invoke<Function>(call, *packed); });
 }
 
 }  // namespace detail

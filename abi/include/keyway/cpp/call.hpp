@@ -2,8 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <span>
 #include <type_traits>
 
@@ -92,16 +94,25 @@ class Call {
   int threads() const { return raw_->services->threads; }
   bool cancelled() const { return raw_->services->cancelled(raw_->services) != 0; }
 
-  // Runs task(index, worker) for each index below `count`, on the host's threads.
+  // Runs task(index, worker) for each index below `count`, on the host's threads. If tasks throw,
+  // one of their exceptions is thrown here once all have ended.
   template <class Task>
   void ForEach(int64_t count, const Task& task) const {
     if (count == 1) return task(int64_t{0}, 0);
-    raw_->services->parallel_for(
-        raw_->services, count,
-        [](void* context, int64_t index, int32_t worker) {
-          (*static_cast<const Task*>(context))(index, worker);
-        },
-        const_cast<Task*>(&task));
+#if __cpp_exceptions
+    std::atomic<bool> failed = false;
+    std::exception_ptr thrown;
+    ParallelFor(count, [&](int64_t index, int worker) {
+      try {
+        task(index, worker);
+      } catch (...) {
+        if (!failed.exchange(true)) thrown = std::current_exception();
+      }
+    });
+    if (thrown) std::rethrow_exception(thrown);
+#else
+    ParallelFor(count, task);
+#endif
   }
 
   // Runs task(begin, end, worker) over [0, count) in ranges of `grain`. The ranges do not depend on
@@ -125,6 +136,16 @@ class Call {
   }
 
  private:
+  template <class Task>
+  void ParallelFor(int64_t count, const Task& task) const {
+    raw_->services->parallel_for(
+        raw_->services, count,
+        [](void* context, int64_t index, int32_t worker) {
+          (*static_cast<const Task*>(context))(index, worker);
+        },
+        const_cast<Task*>(&task));
+  }
+
   const kw_call* raw_;
 };
 
