@@ -10,6 +10,8 @@
 //   const std::vector<float> result = graph.Read<float>(y);
 #pragma once
 
+#include <algorithm>
+#include <cstring>
 #include <exception>
 #include <optional>
 #include <type_traits>
@@ -218,8 +220,12 @@ class Graph {
   }
   // With its data, if it has storage.
   Tensor Geometry(Value value) {
+    // The library's struct may be longer or shorter than this program's.
+    const kw_tensor* const theirs = Inspect(value).tensor;
     Tensor tensor;
-    static_cast<kw_tensor&>(tensor) = *Inspect(value).tensor;
+    std::memcpy(static_cast<kw_tensor*>(&tensor), theirs,
+                std::min<size_t>(theirs->struct_size, sizeof(kw_tensor)));
+    tensor.struct_size = sizeof(kw_tensor);
     return tensor;
   }
   Value Find(const char* name) const {
