@@ -1,4 +1,4 @@
-/* The block type log4: a scale, and 32 codes that each stand for a power of two times it. */
+/* The block type log4.q: a scale, and 32 codes that each stand for a power of two times it. */
 #include <keyway/provider.h>
 #include <string.h>
 
@@ -30,5 +30,5 @@ static kw_status dequantize_log4(const kw_call* call) {
 }
 
 static const kw_kernel dequantize = {
-    .struct_size = sizeof(kw_kernel), .entry_point = "dequantize_log4", .run = dequantize_log4};
+    .struct_size = sizeof(kw_kernel), .entry_point = "dequantize_log4.q", .run = dequantize_log4};
 KW_PROVIDER(&dequantize)

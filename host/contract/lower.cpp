@@ -84,10 +84,20 @@ class PackLowering {
     LinkRecipes(unlinked_, options_.check_workloads, catalogue_, pack_.ops);
     for (int i = 0; i < contracts_.kernel_size() && link_count_ <= kMaxKernels; ++i)
       AddKernel(contracts_.kernel(i), i);
+    if (pack_.abi_major == KW_ABI_MAJOR && pack_.abi_minor > KW_ABI_MINOR) ExcuseAsLater();
     return std::move(pack_);
   }
 
  private:
+  // The later release that embedded these contracts accepted them, so what fails here is new.
+  void ExcuseAsLater() {
+    for (Finding& finding : pack_.findings) {
+      if (finding.kind != Finding::Kind::kError || finding.where.starts_with("provider")) continue;
+      finding.kind = Finding::Kind::kUnknown;
+      finding.message += " (it was built with a later release; upgrade Keyway)";
+    }
+  }
+
   Reporter About(std::string_view field, int index, std::string_view name) {
     return {pack_.findings, fmt::format("{}[{}]", field, index),
             fmt::format("{} \"{:.100}\"", field, name)};
@@ -109,14 +119,33 @@ class PackLowering {
     pack_.environment.assign(source.environment().begin(), source.environment().end());
   }
 
+  // Since the pack was built, a release or another pack may have taken the number.
+  std::optional<uint32_t> GgufTypeOf(const v1::BlockType& source, const Reporter& report) const {
+    if (!source.has_gguf_type()) return std::nullopt;
+    const std::optional number = source.gguf_type();
+    const std::span<const NamedDType> all = catalogue_.dtypes.all();
+    const auto holder = std::ranges::find(all, number, &NamedDType::gguf_type);
+    if (!contracts_.has_abi_major() || holder == all.end() || holder->name == source.name())
+      return number;
+    report.At("gguf_type")
+        .Add(Level::kDType, Finding::Kind::kUnknown,
+             fmt::format("in GGUF files, {} stands for \"{}\"", *number, holder->name));
+    return std::nullopt;
+  }
+
   void AddBlockType(const v1::BlockType& source, int index) {
     const Reporter report = About("block_type", index, source.name());
     if (!IsQualifiedName(source.name()))
       return report.Reject(Level::kSchema, "its name must be letters, digits and underscores");
     if (!source.unknown_fields().empty()) return SkipAsLater(report);
+    if (contracts_.has_provider() && source.name().find('.') == std::string::npos &&
+        !catalogue_.dtypes.Find(source.name())) {
+      return report.At("name").Reject(Level::kSchema,
+                                      "names without a dot are Keyway's; call it \"{}.{}\"",
+                                      pack_.name, source.name());
+    }
     const Status declared = catalogue_.dtypes.Declare(
-        source.name(), source.block_length(), source.block_bytes(),
-        source.has_gguf_type() ? std::optional(source.gguf_type()) : std::nullopt);
+        source.name(), source.block_length(), source.block_bytes(), GgufTypeOf(source, report));
     if (!declared) return report.Add(Level::kDType, declared.error());
     pack_.block_types.push_back(source.name());
   }

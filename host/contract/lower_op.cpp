@@ -78,7 +78,6 @@ class OpLowering {
                                         "matmul", "convolution", "attention", "scan"};
     static_assert(std::size(kClasses) == v1::Op::KernelClass_ARRAYSIZE);
     op_.name = source_.name();
-    op_.variant_of = source_.variant_of();
     op_.family = source_.family();
     op_.doc = source_.doc();
     op_.reference_api = source_.reference_api();

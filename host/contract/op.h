@@ -93,7 +93,7 @@ struct Op {
   // The names of the inputs, and then of the outputs.
   std::vector<std::string> OperandNames() const;
 
-  std::string name, variant_of, family, doc, reference_api;
+  std::string name, family, doc, reference_api;
   std::string kernel_class;  // In lower case: "elementwise", "matmul".
   std::string provider;      // Who defined it; empty for the bundled catalogue.
   bool implemented = false;  // Or else spec-only.

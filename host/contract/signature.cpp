@@ -16,16 +16,13 @@ constexpr std::pair<std::string_view, int32_t> kDevices[] = {
     {"vulkan", KW_DEVICE_VULKAN}, {"metal", KW_DEVICE_METAL},  {"rocm", KW_DEVICE_ROCM},
     {"ext", KW_DEVICE_EXT},       {"oneapi", KW_DEVICE_ONEAPI}};
 
-// The dtypes that a word such as "float" stands for, or none.
-std::vector<kw_dtype> Group(std::string_view word, const DTypes& dtypes) {
+// The dtypes that a word such as "float" stands for, or none. Packs rely on these never growing.
+std::vector<kw_dtype> Group(std::string_view word) {
   if (word == "float") return {KW_F32, KW_F64, KW_F16, KW_BF16};
   if (word == "index") return {KW_I64, KW_I32, KW_U32};
-  std::vector<kw_dtype> group;
-  if (word == "scalar") {
-    for (const NamedDType& type : dtypes.all().first(DTypes::kScalarCount))
-      group.push_back(type.dtype);
-  }
-  return group;
+  if (word != "scalar") return {};
+  return {KW_F32, KW_F64, KW_F16, KW_BF16, KW_F8E4M3, KW_I8,
+          KW_I16, KW_I32, KW_I64, KW_U8,   KW_U32,    KW_BOOL};
 }
 
 // The x of "function(x)".
@@ -136,7 +133,7 @@ Result<DTypeUnion> DTypeUnion::Parse(std::string_view text, std::span<const std:
       parsed.terms_.push_back({Term::kPromoted, KW_NONE, KW_TRY(FindOperand(*promoted, operands))});
     } else if (term == "block") {
       parsed.terms_.push_back({Term::kBlock});
-    } else if (const auto group = Group(term, dtypes); !group.empty()) {
+    } else if (const auto group = Group(term); !group.empty()) {
       for (const kw_dtype dtype : group) parsed.terms_.push_back({Term::kDType, dtype});
     } else {
       parsed.terms_.push_back({Term::kDType, KW_TRY(dtypes.Find(term))});
@@ -173,7 +170,7 @@ void DTypeUnion::Choices(std::span<const kw_dtype> others, const DTypes& dtypes,
     const bool integer = KW_BLOCK_LENGTH(dtype) == 1 && !kw::IsFloat(dtype);
     add(term.kind == Term::kPromoted && integer ? KW_F32 : dtype);
     if (term.kind != Term::kBlock) continue;
-    for (const NamedDType& block : dtypes.all().subspan(DTypes::kScalarCount)) add(block.dtype);
+    for (const NamedDType& block : dtypes.blocks()) add(block.dtype);
   }
 }
 

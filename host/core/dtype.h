@@ -22,8 +22,6 @@ struct NamedDType {
 // The scalar dtypes, and the block types that contracts have declared.
 class DTypes {
  public:
-  static constexpr size_t kScalarCount = 12;
-
   DTypes();
 
   // Declaring the same type twice is harmless; declaring a name in two ways is an error.
@@ -38,9 +36,11 @@ class DTypes {
 
   // Scalars first, f32 at their head.
   std::span<const NamedDType> all() const { return types_; }
+  std::span<const NamedDType> blocks() const { return all().subspan(scalar_count_); }
 
  private:
   std::vector<NamedDType> types_;
+  size_t scalar_count_ = types_.size();
 };
 
 }  // namespace keyway::host

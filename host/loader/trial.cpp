@@ -165,7 +165,9 @@ class Trials {
   }
 
   std::string RecordName(const Runtimes& runtimes) const {
-    return "trials/" + Hash({subject_.binary_hash, subject_.Context(), Join(runtimes, kSeparator)});
+    // The pack's entry is told the host's version, and may answer each differently.
+    return "trials/" + Hash({subject_.binary_hash, subject_.Context(), Join(runtimes, kSeparator),
+                             fmt::format("{}.{}", KW_ABI_MAJOR, KW_ABI_MINOR)});
   }
 
   // It is not in the record's name, so that exported records are found wherever they are shipped.

@@ -146,10 +146,17 @@ Result<std::string> ContractFiles::Serialize(Catalogue catalogue) const {
                 "{}: kernels need a provider; add `provider {{ name: \"...\" version: \"1.0\" }}`",
                 state_->files[0].path);
   }
+  // A later release may add to a parent what its variant cannot take, so each is written out.
+  for (v1::Op& op : *contracts.mutable_op()) {
+    const auto whole = catalogue.ops.find(op.name());
+    if (!contracts.has_provider() || !op.has_variant_of() || whole == catalogue.ops.end()) continue;
+    op = *whole->second->source;
+    op.clear_variant_of();
+  }
   contracts.set_abi_major(KW_ABI_MAJOR);
   contracts.set_abi_minor(KW_ABI_MINOR);
   contracts.clear_known_block_types();
-  for (const NamedDType& block : catalogue.dtypes.all().subspan(DTypes::kScalarCount))
+  for (const NamedDType& block : catalogue.dtypes.blocks())
     contracts.add_known_block_types(block.name);
   for (v1::Kernel& kernel : *contracts.mutable_kernel()) {
     for (const std::string& name : kernel.op()) {

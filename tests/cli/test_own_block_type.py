@@ -48,8 +48,9 @@ def changed(keyway, shell, source_dir):
 def test_tensors_of_the_type_run_through_the_pack(keyway, log4):
     assert "unknown GGUF type 1000" in keyway.error(*DECODE)
     (listed,) = keyway.json("--plugin-dir", log4, "inspect", "m.gguf")
-    assert (listed["dtype"], listed["shape"], listed["bytes"]) == ("log4", [3, 64], 120)
+    assert (listed["dtype"], listed["shape"], listed["bytes"]) == ("log4.q", [3, 64], 120)
     assert "ran on log4:" in keyway("--plugin-dir", log4, *DECODE).stdout
+    assert keyway.json("--plugin-dir", log4, "explain", "dequantize", "log4.q[3,64]")
     want = SCALES * np.where(CODES & 8, -1, 1) * 0.5 ** (CODES & 7)
     np.testing.assert_array_equal(np.load("y.npy"), want.reshape(3, 64))
 
@@ -96,7 +97,7 @@ KW_PROVIDER(&dequantize, &product)
 
 @pytest.mark.parametrize(("nibble", "state"), [("j % 2", "verified"), ("(1 - j % 2)", "failed")])
 def test_a_kernel_that_reads_the_type_is_judged_by_its_values(keyway, changed, nibble, state):
-    claim = 'kernel { op: "qmatmul"  dtypes: "x: f32, w: log4"  precision { epsilons: 4 } }'
+    claim = 'kernel { op: "qmatmul"  dtypes: "x: f32, w: log4.q"  precision { epsilons: 4 } }'
     changed("KW_PROVIDER(&dequantize)", QMATMUL.replace("NIBBLE", nibble), claim)
     (row,) = keyway.json("verify", "packs/log4.so", "--op", "qmatmul", status=None)
     assert row["state"] == state, row["reason"]
@@ -104,6 +105,6 @@ def test_a_kernel_that_reads_the_type_is_judged_by_its_values(keyway, changed, n
 
 def test_a_pack_cannot_redefine_a_bundled_type(keyway, changed):
     declaration = 'block_type { name: "q4_1"  block_length: 32  block_bytes: 20  gguf_type: 3 }'
-    claim = 'kernel { op: "dequantize"  entry_point: "dequantize_log4"  single_entry_point: true'
-    changed('kernel { op: "dequantize"  dtypes: "log4"', f'{declaration} {claim}  dtypes: "q4_1"')
+    claim = 'kernel { op: "dequantize"  entry_point: "dequantize_log4.q"  single_entry_point: true'
+    changed('kernel { op: "dequantize"  dtypes: "log4.q"', f'{declaration} {claim}  dtypes: "q4_1"')
     assert "wrong result" in keyway("verify", "packs/log4.so", status=1).stdout

@@ -125,6 +125,35 @@ TEST_F(Claims, FromALaterReleaseAreSkippedAlone) {
   }
 }
 
+TEST_F(Claims, ThatOnlyALaterReleaseAcceptsAreSkippedAlone) {
+  const std::string sound = "kernel { op: 'scale' dtypes: 'f16' without: 'w' } abi_major: 1 ";
+  const std::string later = fmt::format("abi_minor: {}", KW_ABI_MINOR + 1);
+  for (const std::string claim : {"dtypes: 'i32'", "dtypes: 'f32' when: 'by == x'",
+                                  "dtypes: 'f32' operand { name: 'x' alignment: 128 }"}) {
+    EXPECT_EQ(Kernel(claim, sound).findings.at(0).kind, Finding::Kind::kError) << claim;
+    const Pack pack = Kernel(claim, sound + later);
+    EXPECT_THAT(pack.findings,
+                ElementsAre(testing::Field(&Finding::kind, Finding::Kind::kUnknown)));
+    EXPECT_THAT(Links(pack), ElementsAre("scale_f16 f16 none f16"));
+  }
+}
+
+TEST_F(Claims, BlockTypesOfAPackHaveADotAndYieldTheirNumberInGguf) {
+  const auto declare = [&](const std::string& name, const std::string& rest = "") {
+    return LowerText("provider { name: 'p' version: '1' } block_type { name: '" + name +
+                         "' block_length: 2 block_bytes: 1 gguf_type: 99 }" + rest,
+                     catalogue_);
+  };
+  EXPECT_THAT(Messages(declare("a")), HasSubstr("call it \"p.a\""));
+  EXPECT_EQ(Messages(declare("p.a")), "");
+  EXPECT_THAT(declare("p.b").block_types, IsEmpty());
+
+  const Pack built = declare("p.b", "abi_major: 1");
+  EXPECT_EQ(built.findings.at(0).kind, Finding::Kind::kUnknown);
+  EXPECT_THAT(built.block_types, ElementsAre("p.b"));
+  EXPECT_EQ(catalogue_.dtypes.blocks().back().gguf_type, std::nullopt);
+}
+
 TEST_F(Claims, OutliveAnOwnOpOrBlockTypeOfALaterRelease) {
   const std::string text = "block_type { name: 'r' block_length: 2 block_bytes: 1 }" +
                            OpText("own", R"t(

@@ -96,9 +96,22 @@ TEST(DiffTest, ComparesTheProviderAndItsBlockTypes) {
                       "provider { name: 'b' version: '2' cpu_features: 'avx2' }"),
               ElementsAre("!weakened provider: name", "changed provider: version",
                           "!weakened provider: cpu_features"));
-  EXPECT_THAT(Changes("block_type { name: 'q3' block_length: 32 block_bytes: 14 }",
-                      "block_type { name: 'q3' block_length: 32 block_bytes: 16 }"),
-              ElementsAre("!removed q3: dtype", "added q3: dtype"));
+  EXPECT_THAT(Changes("block_type { name: 'p.q3' block_length: 32 block_bytes: 14 }",
+                      "block_type { name: 'p.q3' block_length: 32 block_bytes: 16 }"),
+              ElementsAre("!removed p.q3: dtype", "added p.q3: dtype"));
+}
+
+TEST(EmbedTest, WritesAVariantOutSoThatItsParentMayGrow) {
+  const ScratchDir scratch;
+  const fs::path file =
+      scratch.Write("pack.textproto",
+                    "provider { name: 'p' version: '1' } op { name: 'p.ramp' variant_of: 'relu' }");
+  Catalogue catalogue = BundledCatalogue();
+  const std::string bytes = *ContractFiles({&file, 1}).Serialize(catalogue);
+  catalogue.ops.erase("relu");
+  const Pack pack = *Lower(bytes, catalogue);
+  ASSERT_THAT(pack.ops, ::testing::SizeIs(1));
+  EXPECT_EQ(pack.ops[0]->inputs.at(0).name, "x");
 }
 
 TEST(DiffTest, AnOwnOpMayOnlyGainOptionalParts) {
