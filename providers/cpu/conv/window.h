@@ -42,10 +42,10 @@ struct DirectAxis : ConvAxis {
 
 // Holds all inputs from the first that is read to the last, unless most would go unread. Then it
 // holds a run for each tap, of just those that the tap reads.
-class WindowAxis {
+class CopiedAxis {
  public:
   // `slack` is how many times longer it may be for staying in one run.
-  WindowAxis(const DirectAxis& axis, int64_t count, int64_t slack)
+  CopiedAxis(const DirectAxis& axis, int64_t count, int64_t slack)
       : axis_(&axis), count_(count), lowest_(axis.Reach(axis.transposed ? axis.taps - 1 : 0)) {
     const int64_t highest = axis.Reach(axis.transposed ? 0 : axis.taps - 1);
     const int64_t whole = (count - 1) * axis.step() + highest - lowest_ + 1;
@@ -116,8 +116,8 @@ struct Window {
 
   // For tiles of `counts` positions.
   Window(const std::array<DirectAxis, 3>& of, const std::array<int64_t, 3>& counts)
-      : axes{WindowAxis(of[0], counts[0], 1), WindowAxis(of[1], counts[1], 1),
-             WindowAxis(of[2], counts[2], kSlack)} {}
+      : axes{CopiedAxis(of[0], counts[0], 1), CopiedAxis(of[1], counts[1], 1),
+             CopiedAxis(of[2], counts[2], kSlack)} {}
 
   int64_t positions() const { return axes[0].count() * axes[1].count() * axes[2].count(); }
   int64_t places() const { return Place(axes[0].length(), 0, 0); }
@@ -142,7 +142,7 @@ struct Window {
     });
   }
 
-  std::array<WindowAxis, 3> axes;
+  std::array<CopiedAxis, 3> axes;
 };
 
 }  // namespace keyway::cpu
