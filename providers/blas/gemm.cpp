@@ -26,6 +26,9 @@ constexpr int64_t kUnthreadedWork = 1 << 18;
 // Some of its kernels add a whole row of terms in order, which loses accuracy in a long one.
 constexpr int64_t kMostTerms = 512;
 
+// Held inside a library that is not reentrant. Its buffers serve every dtype, and so must this.
+constinit std::mutex library_mutex;
+
 struct Operand {
   CBLAS_TRANSPOSE transpose;
   int leading;
@@ -96,8 +99,7 @@ void Gemm(const Product<T>& product) {
   }
   if (product.k == 0) return;
 
-  static std::mutex serial;
-  std::unique_lock lock(serial, std::defer_lock);
+  std::unique_lock lock(library_mutex, std::defer_lock);
   if (!IsReentrant()) lock.lock();
   // An OpenMP build takes its count from the calling thread's, whatever it last reported.
   const bool has_no_threads =

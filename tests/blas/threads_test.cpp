@@ -30,9 +30,10 @@ keyway::Host BlasHost() {
 }
 
 // Squares a matrix that is all `value`, and counts the wrong results.
+template <class T = float>
 int64_t WrongInSquare(const keyway::Host& host, int64_t size, float value) {
-  const std::vector<float> a(size * size, value);
-  std::vector<float> c(a.size());
+  const std::vector<T> a(size * size, value);
+  std::vector<T> c(a.size());
   const keyway::Tensor x(a.data(), {size, size}), y(c.data(), {size, size});
   host.Run("linear", {x, x}, {y});
   return c.size() - std::count(c.begin(), c.end(), size * value * value);
@@ -90,6 +91,20 @@ TEST(BlasThreadsTest, ServesSeveralCallersAtOnce) {
   }
   for (std::thread& caller : callers) caller.join();
   EXPECT_EQ(wrong, 0);
+}
+
+TEST(BlasThreadsTest, ServesCallersOfDifferentDtypesAtOnce) {
+  // OpenBLAS may multiply smaller matrices without the buffers that the two would share.
+  constexpr int kBuffered = 104;
+  const keyway::Host host = BlasHost();
+  int64_t wrong_floats = 0, wrong_doubles = 0;
+  std::thread other([&] {
+    for (int i = 0; i < 500; ++i) wrong_floats += WrongInSquare<float>(host, kBuffered, 2);
+  });
+  for (int i = 0; i < 500; ++i) wrong_doubles += WrongInSquare<double>(host, kBuffered, 3);
+  other.join();
+  EXPECT_EQ(wrong_floats, 0);
+  EXPECT_EQ(wrong_doubles, 0);
 }
 
 }  // namespace
