@@ -181,13 +181,4 @@ Multiplier::Grid::Grid(int threads, int64_t items, int64_t m, int64_t n, int64_t
   }
 }
 
-Region Multiplier::Grid::operator[](int64_t index) const {
-  const auto cut = [](int64_t length, int64_t parts, int64_t part) {
-    return std::min(length, CeilDiv(length, kSide) * part / parts * kSide);
-  };
-  const int64_t i = index / across, j = index % across;
-  const int64_t row = cut(m, down, i), col = cut(n, across, j);
-  return {row, col, cut(m, down, i + 1) - row, cut(n, across, j + 1) - col};
-}
-
 }  // namespace keyway::cpu::amx

@@ -65,7 +65,9 @@ class Multiplier {
     Grid(int threads, int64_t items, int64_t m, int64_t n, int64_t k);
 
     int64_t size() const { return down * across; }
-    Region operator[](int64_t index) const;
+    Region operator[](int64_t index) const {
+      return Region{0, 0, m, n}.Cell(index, down, across, kSide, kSide);
+    }
 
     int64_t m, n, down = 1, across = 1, grain = 1;
   };

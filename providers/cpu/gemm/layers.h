@@ -24,6 +24,19 @@ struct Region {
     }
   }
 
+  // One rectangle of a grid of `down` by `across`, in row-major order. The cuts lie as evenly as
+  // multiples of the units allow.
+  Region Cell(int64_t index, int64_t down, int64_t across, int64_t row_unit,
+              int64_t col_unit) const {
+    const auto cut = [](int64_t length, int64_t unit, int64_t parts, int64_t part) {
+      return std::min(length, CeilDiv(length, unit) * part / parts * unit);
+    };
+    const int64_t i = index / across, j = index % across;
+    const int64_t top = cut(rows, row_unit, down, i), left = cut(cols, col_unit, across, j);
+    return {row + top, col + left, cut(rows, row_unit, down, i + 1) - top,
+            cut(cols, col_unit, across, j + 1) - left};
+  }
+
   int64_t row = 0;
   int64_t col = 0;
   int64_t rows = 0;

@@ -52,15 +52,7 @@ Partition::Partition(kw::Call call, int64_t batch, int64_t m, int64_t n, int64_t
 }
 
 Region Partition::Part(int64_t index) const {
-  const auto cut = [](int64_t length, int64_t unit, int64_t parts, int64_t part) {
-    return std::min(length, CeilDiv(length, unit) * part / parts * unit);
-  };
-  const int64_t i = index / col_parts_;
-  const int64_t j = index % col_parts_;
-  const int64_t row = cut(m_, kRowUnit, row_parts_, i);
-  const int64_t col = cut(n_, kWidestPanel, col_parts_, j);
-  return {row, col, cut(m_, kRowUnit, row_parts_, i + 1) - row,
-          cut(n_, kWidestPanel, col_parts_, j + 1) - col};
+  return Region{0, 0, m_, n_}.Cell(index, row_parts_, col_parts_, kRowUnit, kWidestPanel);
 }
 
 }  // namespace keyway::cpu
