@@ -125,7 +125,7 @@ void AddValues(const KeyRows& values, int64_t first, Extent part, const Compute<
 // Calls body<S, kRows>(row) for each few rows of a strip. S is the type of k and v.
 template <class T, class Body>
 void ForFewRows(kw_dtype dtype, int64_t width, Body body) {
-  DispatchFactor<T>(dtype, [&]<class S>() {
+  DispatchComputedIn<T>(dtype, [&]<class S>() {
     if (width == 1) return body.template operator()<S, 1>(0);
     if (width == 2) return body.template operator()<S, 2>(0);
     for (int64_t row = 0; row < width; row += kFewRowsAtOnce) {

@@ -19,7 +19,7 @@ void Results<T>::CopyFrom(const Results& other, int64_t rows) const {
 template <class T>
 bool Results<T>::Write(const Block& block, kw::Tensor y) const {
   const int64_t channels = problem->value_size;
-  return DispatchFactor<T>(y.dtype(), [&]<class S>() {
+  return DispatchComputedIn<T>(y.dtype(), [&]<class S>() {
     Vec<T> nan_unless_finite = Splat<T>(0);
     problem->ForEachRow(block, [&](int64_t r, int64_t head, int64_t query) KEYWAY_INLINE {
       const Vec<T> factor =

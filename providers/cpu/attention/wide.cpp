@@ -67,7 +67,7 @@ void MultiplyColumns(const StripProduct<T>& product, int64_t col, Prefetcher& ah
 template <class T>
 void WidenPlaces(kw::Tensor tensor, const std::byte* const* places, int64_t count, T* to) {
   const int64_t channels = tensor.dim(3), stride = RowStride(channels);
-  DispatchFactor<T>(tensor.dtype(), [=]<class S>() {
+  DispatchComputedIn<T>(tensor.dtype(), [=]<class S>() {
     for (int64_t r = 0; r < count; ++r) {
       Sweep<T>(channels,
                [from = reinterpret_cast<const S*>(places[r]), row = to + r * stride](

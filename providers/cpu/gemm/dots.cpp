@@ -95,7 +95,7 @@ constexpr auto kMicrokernels = []<int... kIndex>(std::integer_sequence<int, kInd
 
 template <class T>
 void MultiplyDots(const Product& block, bool prefetch) {
-  const auto& microkernels = DispatchFactor<T>(
+  const auto& microkernels = DispatchComputedIn<T>(
       block.b.dtype, []<class S>() -> auto& { return kMicrokernels<S>; });
   if (block.bias.data != nullptr) {
     WidenMatrix(block.m, block.n, block.bias, block.c.as<T>(),

@@ -7,6 +7,7 @@
 #include "cpu/gemm/gemm.h"
 #include "cpu/gemm/lookahead.h"
 #include "cpu/simd/loop.h"
+#include "cpu/simd/types.h"
 
 namespace keyway::cpu {
 
@@ -60,14 +61,6 @@ Matrix Zeros() {
   return {RowMajor(&kZero, 0).data, kDType<T>};
 }
 
-// Dispatch() to the type in which products of this dtype are computed.
-template <class Body>
-void DispatchCompute(kw_dtype dtype, Body&& body) {
-  Dispatch<double, float>(dtype, body);
-}
-
-constexpr int64_t ComputeBytes(kw_dtype dtype) { return dtype == KW_F64 ? 8 : 4; }
-
 // Scratch for each worker, in the type in which products of a dtype are computed.
 class ComputeBuffers {
  public:
@@ -86,16 +79,6 @@ class ComputeBuffers {
 
 inline int64_t GemmScratch(kw_dtype dtype, int64_t m, int64_t n, int64_t k) {
   return dtype == KW_F64 ? GemmScratch<double>(m, n, k) : GemmScratch<float>(m, n, k);
-}
-
-// Dispatch() over the dtypes that a product in T takes.
-template <class T, class Body>
-decltype(auto) DispatchFactor(kw_dtype dtype, Body&& body) {
-  if constexpr (std::is_same_v<T, double>) {
-    return Dispatch<double>(dtype, body);
-  } else {
-    return Dispatch<float, BF16, F16>(dtype, body);
-  }
 }
 
 // Copies a matrix of any dtype that a product takes, or of i8 or u8, into rows of T.

@@ -169,7 +169,7 @@ void NarrowMatrix(int64_t rows, int64_t cols, const T* from, int64_t from_stride
       to.col_stride != size && to.row_stride == size) {
     return NarrowColumns<T>(cols, rows, RowMajor(from, from_stride).Transposed(), to.Transposed());
   }
-  DispatchFactor<T>(to.dtype, [=]<class S>() {
+  DispatchComputedIn<T>(to.dtype, [=]<class S>() {
     for (int64_t row = 0; row < rows; ++row) {
       const T* const values = from + row * from_stride;
       S* const place = reinterpret_cast<S*>(to.data + row * to.row_stride);
@@ -208,7 +208,7 @@ template <class T>
 Matrix Pack(int64_t k, int64_t n, const Matrix& b, T* storage) {
   constexpr int64_t kWidth = kPanelWidth<T>;
   const auto pack_rows = [k](const Matrix& from, int64_t cols, T* to) {
-    DispatchFactor<T>(from.dtype, [&]<class S>() { PackRows<S>(k, cols, from, to); });
+    DispatchComputedIn<T>(from.dtype, [&]<class S>() { PackRows<S>(k, cols, from, to); });
   };
   int64_t col = b.panel_stride == 0 && IsDense(b, b.col_stride) ? n / kWidth * kWidth : 0;
   if (col > 0) pack_rows(b, col, storage);

@@ -103,7 +103,7 @@ void MultiplyCached(const Product& first, const Repeats& repeats) {
 template <class T>
 void MultiplyPanels(const Product& block, const Fetching& fetching) {
   if (fetching.b_ahead == 0 && block.b.dtype == kDType<T>) return MultiplyCached<T>(block, {});
-  const auto& microkernels = DispatchFactor<T>(
+  const auto& microkernels = DispatchComputedIn<T>(
       block.b.dtype, []<class S>() -> auto& { return kPanelKernels<S>; });
   const bool woven = fetching.strands > 1 && block.k % fetching.strands == 0;
   const bool regular = !woven && fetching.b_ahead == kNearPrefetchBytes &&

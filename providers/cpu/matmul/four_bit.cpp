@@ -235,8 +235,8 @@ void ArrangeRows(kw::Call call, const Weights& w, const FourBitScratch& scratch)
 
 void Multiply(kw::Call call, const Weights& w, const FourBitScratch& scratch) {
   const int64_t m = scratch.m, n = scratch.n, k = scratch.k;
-  const Loops& loops =
-      DispatchFactor<float>(w.scales.dtype(), []<class S>() -> const Loops& { return kLoops<S>; });
+  const Loops& loops = DispatchComputedIn<float>(
+      w.scales.dtype(), []<class S>() -> const Loops& { return kLoops<S>; });
   const bool direct = w.vectorized() && m <= kDirectRows && k <= kDirectDepth;
   const Matrix y = Dense(call.output(), 0, n);
   ArrangeRows(call, w, scratch);

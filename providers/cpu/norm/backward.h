@@ -24,7 +24,7 @@ struct GradientScratch : RowScratch {
     parts = std::clamp<int64_t>(rows / least_rows, 1, kMostGradientParts);
     if (!call.input(2)) return;
     totals = 2 * CeilDiv(n, kLanes<float>) * kLanes<float>;
-    const int64_t bytes = totals * (x.dtype() == KW_F64 ? 8 : 4);
+    const int64_t bytes = totals * ComputeBytes(x.dtype());
     of_parts = workspace.Take<std::byte>(parts * bytes);
     of_workers = workspace.TakePerWorker<std::byte>(PairwiseSlots(rows / kLeafRows) * bytes);
   }

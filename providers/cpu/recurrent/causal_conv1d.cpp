@@ -96,7 +96,7 @@ class Convolution {
   }
 
   void AlongTime(int64_t b, int64_t c, int worker) const {
-    reduction::DispatchComputedIn<T>(x_.dtype(), [&]<class S>() {
+    DispatchComputedIn<T>(x_.dtype(), [&]<class S>() {
       const T* const w = Widened(w_.dtype(), w_.at(c), sizeof(S), weights_[worker], taps_);
       Filter(x_.at<S>(b, c), w, taps_, bias_ ? ToCompute(*bias_.at<S>(c)) : 0, silu_,
              y_.at<S>(b, c), y_.dim(2));

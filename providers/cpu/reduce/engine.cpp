@@ -222,7 +222,7 @@ ReduceScratch::ReduceScratch(kw::Call call, kw::Workspace& workspace, kw::Tensor
   const kw::Tensor x = call.input(0);
   const int64_t elements = x.numel();
   width_ = CeilDiv(std::min(kBlockWidth, result.numel()), kMostLanes) * kMostLanes;
-  slot_bytes_ = width_ * ((x.dtype() == KW_F64 ? 8 : 4) + (tagged ? 8 : 0));
+  slot_bytes_ = width_ * (ComputeBytes(x.dtype()) + (tagged ? 8 : 0));
   shared_count_ = std::min(kMostParts, elements / (tagged ? kTaskElements / 2 : kTaskElements));
   shared_ = workspace.Take<std::byte>(shared_count_ * slot_bytes_);
   own_ = workspace.TakePerWorker<std::byte>(PairwiseSlots(elements) * slot_bytes_);

@@ -11,22 +11,6 @@
 
 namespace keyway::cpu::reduction {
 
-// Calls `body` with float or double, whichever a float dtype is computed in.
-template <class Body>
-void DispatchCompute(kw_dtype dtype, Body body) {
-  Dispatch<double, float>(dtype == KW_F64 ? KW_F64 : KW_F32, body);
-}
-
-// Calls `body` with the type that stores a dtype which is computed in T.
-template <class T, class Body>
-void DispatchComputedIn(kw_dtype dtype, Body body) {
-  if constexpr (std::is_same_v<T, double>) {
-    Dispatch<double>(dtype, body);
-  } else {
-    Dispatch<float, BF16, F16>(dtype, body);
-  }
-}
-
 // The longest run that Fold sums accurately. It stays in the first-level cache between passes.
 constexpr int64_t kPiece = std::min<int64_t>(4096, 512 * kLanes<float>);
 

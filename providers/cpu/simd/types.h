@@ -52,7 +52,25 @@ decltype(auto) DispatchFloat(kw_dtype dtype, Body&& body) {
   return Dispatch<float, BF16, F16, double>(dtype, body);
 }
 
-// The same, with the unsigned integer of `bytes` bytes, for code that only moves elements.
+// With float or double, whichever a float dtype is computed in.
+template <class Body>
+void DispatchCompute(kw_dtype dtype, Body&& body) {
+  Dispatch<double, float>(dtype, body);
+}
+
+constexpr int64_t ComputeBytes(kw_dtype dtype) { return dtype == KW_F64 ? 8 : 4; }
+
+// With the type that stores a float dtype which is computed in T.
+template <class T, class Body>
+decltype(auto) DispatchComputedIn(kw_dtype dtype, Body&& body) {
+  if constexpr (std::is_same_v<T, double>) {
+    return Dispatch<double>(dtype, body);
+  } else {
+    return Dispatch<float, BF16, F16>(dtype, body);
+  }
+}
+
+// With the unsigned integer of `bytes` bytes, for code that only moves elements.
 template <class Body>
 decltype(auto) DispatchSize(int64_t bytes, Body&& body) {
   switch (bytes) {
