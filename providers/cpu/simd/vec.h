@@ -266,9 +266,5 @@ template <class V>
 HWY_INLINE Lane<V> MaxOf(V v) {
   return AnyNan(v) ? SumOf(v) : hn::GetLane(hn::MaxOfLanes(hn::DFromV<V>(), v));
 }
-template <class V>
-HWY_INLINE Lane<V> MinOf(V v) {
-  return AnyNan(v) ? SumOf(v) : hn::GetLane(hn::MinOfLanes(hn::DFromV<V>(), v));
-}
 
 }  // namespace keyway::cpu
