@@ -230,6 +230,10 @@ def with_flat_state(op: str, *after: Any) -> Builder:
     return f32(build)
 
 
+def gated_linear_attn(g: Any, q: Value, k: Value, v: Value, *rest: Value) -> Any:
+    return with_flat_state("gated_linear_attn", 1.0)(g, k, v, q, *rest)
+
+
 def gated_delta_net(g: Any, *inputs: Value, snapshots: int = 1) -> Any:
     *qkvg, beta, state = inputs
     return g.gated_delta_net(*qkvg, g.converted(beta.operand[..., None]), state, snapshots)
@@ -304,7 +308,7 @@ GRAPHS: dict[str, Builder] = {
     "ssm_scan": f32(lambda g, *inputs, snapshots=1: g.ssm_scan(*inputs, snapshots)),
     "rwkv_wkv6": lambda g, k, v, r, w, u, s: with_flat_state("rwkv_wkv6")(g, k, v, r, u, w, s),
     "rwkv_wkv7": with_flat_state("rwkv_wkv7"),
-    "gated_linear_attn": with_flat_state("gated_linear_attn", 1.0),
+    "gated_linear_attn": gated_linear_attn,
     "gated_delta_net": f32(gated_delta_net),
     "adamw_step": f32(adamw_step),
     "hc_pre": f32(node("dsv4_hc_pre")),

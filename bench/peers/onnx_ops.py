@@ -106,16 +106,18 @@ def linear(g: Graph, x: Value, w: Value, bias: Any = None) -> Value:
 
 
 def int4_matmul(
-    g: Graph, x: Value, packed: Value, scales: Value, zeros: Any = None, group: int = 128
+    g: Graph, x: Value, packed: Value, scales: Value, zeros: Any = None, group_size: int = 128
 ) -> Value:
     """At the accuracy level that keeps x in f32, as Keyway does."""
     need(packed.name in g.constants)
     n, k = len(packed.array), x.array.shape[-1]
-    codes = g.constant(packed.array.reshape(n, k // group, -1))
+    codes = g.constant(packed.array.reshape(n, k // group_size, -1))
     if zeros:
-        need(k // group % 2 == 0)
+        need(k // group_size % 2 == 0)
         zeros = g.constant(zeros.array[:, ::2] | zeros.array[:, 1::2] << 4)
-    return g.MatMulNBits(x, codes, scales, zeros, K=k, N=n, bits=4, block_size=group, **MICROSOFT)
+    return g.MatMulNBits(
+        x, codes, scales, zeros, K=k, N=n, bits=4, block_size=group_size, **MICROSOFT
+    )
 
 
 def nf4_matmul(g: Graph, x: Value, packed: Value, absmax: Value, block_size: int = 64) -> Value:

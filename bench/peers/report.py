@@ -17,7 +17,7 @@ SPECIALISED = set(
     pool2d_backward interpolate window_partition window_unpartition get_rel_pos add_rel_pos ssm_scan
     rwkv_wkv6 gated_linear_attn rwkv_wkv7 gated_delta_net gated_delta_net_replay lightning_indexer
     hc_comb hc_comb_backward hc_pre hc_post soft_cross_entropy soft_cross_entropy_backward
-    adamw_step sgd_step conv2d_nhwc conv2d_winograd pool2d_nhwc""".split()
+    adamw_step sgd_step conv2d_nhwc conv2d_nhwc_winograd pool2d_nhwc""".split()
 )
 # A ratio below this is a loss.
 LOSS = 0.9

@@ -174,7 +174,7 @@ def packed_linear(by_mkl: bool, transposed: bool = False) -> Way:
 
 
 def int4_matmul(
-    out: Tensor, x: Tensor, packed: Tensor, scales: Tensor, zeros: Any = None, group: int = 128
+    out: Tensor, x: Tensor, packed: Tensor, scales: Tensor, zeros: Any = None, group_size: int = 128
 ) -> Any:
     with ahead():
         x, scales = x.bfloat16(), scales.bfloat16()  # Its only fast kernel.
@@ -182,7 +182,7 @@ def int4_matmul(
         weights = aten._convert_weight_to_int4pack_for_cpu(codes, 1)
         offsets = scales * (0 if zeros is None else 8 - zeros.to(scales.dtype))
         table = torch.stack([scales.T, offsets.T], -1).contiguous()
-    return aten._weight_int4pack_mm_for_cpu(x, weights, group, table)
+    return aten._weight_int4pack_mm_for_cpu(x, weights, group_size, table)
 
 
 def packed_conv(
@@ -381,7 +381,7 @@ WAYS: dict[str, Way | tuple[Way, ...]] = {
     "conv3d": lambda out, *operands, **attrs: nn.conv3d(*operands, **attrs),
     "conv_transpose2d": lambda out, *operands, **attrs: nn.conv_transpose2d(*operands, **attrs),
     "conv2d_nhwc": conv2d_nhwc,
-    "conv2d_winograd": conv2d_nhwc,
+    "conv2d_nhwc_winograd": conv2d_nhwc,
     "causal_conv1d": causal_conv1d,
     "pool2d": (
         pool2d,

@@ -77,20 +77,21 @@ void Conv2d(kw::Call call, Buffers buffers) {
 
 void Conv3d(kw::Call call, Buffers buffers) { Convolve(call, buffers, {kw::Tensor(), 1, false}); }
 
-// conv2d_winograd is conv2d_nhwc without its last three attributes.
+// conv2d_nhwc_winograd is conv2d_nhwc with just its `padding` and `relu`.
 template <bool kPlain>
 void Conv2dNhwc(kw::Call call, Buffers buffers) {
   const Array x = call.input(0), w = call.input(1), bias = call.input(2), residual = call.input(3);
   const Array y = call.output();
-  const int64_t groups = kPlain ? 1 : call.attr(4).integer();
+  const int64_t groups = kPlain ? 1 : call.attr(3).integer();
+  const bool relu = call.attr(kPlain ? 1 : 4).flag();
   const int64_t inputs = w.dim(2), outputs = w.dim(3) / groups, length = w.rows();
   for (int64_t i = 0; i < w.numel(); ++i)
     buffers.filters[i] = w[i % length * w.dim(3) + i / length];
 
   const auto source = [&](int axis, int64_t out, int64_t tap) {
-    const int64_t stride = kPlain ? 1 : call.attr(2).ints()[axis];
-    const int64_t dilation = kPlain ? 1 : call.attr(3).ints()[axis];
-    return out * stride + tap * dilation - call.attr(1).ints()[axis];
+    const int64_t stride = kPlain ? 1 : call.attr(0).ints()[axis];
+    const int64_t dilation = kPlain ? 1 : call.attr(2).ints()[axis];
+    return out * stride + tap * dilation - call.attr(kPlain ? 0 : 1).ints()[axis];
   };
   ForEachIndex(std::array{y.dim(0), y.dim(1), y.dim(2), groups}, [&](Index out) {
     const int64_t group = out[3];
@@ -104,14 +105,14 @@ void Conv2dNhwc(kw::Call call, Buffers buffers) {
     for (out[3] = group * outputs; out[3] < (group + 1) * outputs; ++out[3]) {
       const double sum = Dot(buffers.filters + out[3] * length, buffers.patch, length) +
                          (bias ? double{bias[out[3]]} : 0) + (residual ? double{residual[out]} : 0);
-      y[out] = call.attr(0).flag() && sum < 0 ? 0 : sum;
+      y[out] = relu && sum < 0 ? 0 : sum;
     }
   });
 }
 
 KEYWAY_KERNELS(kw::Kernel<Conv2d<false>>("conv2d"), kw::Kernel<Conv2d<true>>("conv_transpose2d"),
                kw::Kernel<Conv3d>("conv3d"), kw::Kernel<Conv2dNhwc<false>>("conv2d_nhwc"),
-               kw::Kernel<Conv2dNhwc<true>>("conv2d_winograd"));
+               kw::Kernel<Conv2dNhwc<true>>("conv2d_nhwc_winograd"));
 
 }  // namespace
 }  // namespace keyway::reference

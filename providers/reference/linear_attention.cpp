@@ -37,7 +37,7 @@ void RwkvWkv6(kw::Call call, State& s) {
 }
 
 void GatedLinearAttn(kw::Call call, State& s) {
-  const Array k = call.input(0), v = call.input(1), q = call.input(2), g = call.input(3);
+  const Array q = call.input(0), k = call.input(1), v = call.input(2), g = call.input(3);
   const Array y = call.output();
   Scan(call, call.input(4), s, [&](int64_t b, int64_t t, int64_t h) {
     for (int64_t j = 0; j < y.dim(3); ++j) {

@@ -117,7 +117,7 @@ def conv2d_nhwc(
     to: DTypeLike | None = None,
     out: Array | None = None,
 ) -> Any: ...
-def conv2d_winograd(
+def conv2d_nhwc_winograd(
     x: Array,
     w: Array,
     bias: Array | None = None,

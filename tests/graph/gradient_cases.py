@@ -123,7 +123,7 @@ for size in (4, 3):
     packed, scales = index(256, 5, 6, dtype=np.uint8), positive(5, 12 // size)
     case("nf4_matmul", real(2, 3, 12), packed, scales, block_size=size)
     zeros = index(16, *scales.shape, dtype=np.uint8) if size == 4 else None
-    case("int4_matmul", real(2, 3, 12), packed, scales, zeros, group=size)
+    case("int4_matmul", real(2, 3, 12), packed, scales, zeros, group_size=size)
 case("hc_comb", real(19, 24), real(3), real(24), eps=0.05, iters=4)
 case("hc_comb", real(2, 24), real(3), real(24), eps=0, iters=1)
 case("hc_pre", real(2, 3, 5), real(2, 3))

@@ -20,7 +20,7 @@ def wkv6(s, k, v, r, w, u):
     return y, w[..., None] * s + outer(k, v)
 
 
-def gla(s, k, v, q, g):
+def gla(s, q, k, v, g):
     s = g[..., None] * s + outer(k, v)
     return 0.5 * times(s.swapaxes(-1, -2), q), s
 

@@ -50,14 +50,22 @@ def test_nf4_matmul(run, provider, dtype, batch):
     assert_product(run("nf4_matmul", x, packed, absmax, provider=provider), times_transpose, x, w)
 
 
-def check_int4(run, provider, x, n, group, has_zeros):
+def check_int4(run, provider, x, n, group_size, has_zeros):
     k = x.shape[-1]
-    packed, scales = noise((n, k // 2), np.uint8), draw((n, k // group), x.dtype, seed=1) / 8
+    packed, scales = noise((n, k // 2), np.uint8), draw((n, k // group_size), x.dtype, seed=1) / 8
     zeros = noise(scales.shape, np.uint8, seed=2) % 17 if has_zeros else None
     nibbles = np.stack([packed & 15, packed >> 4], axis=-1).reshape(n, k).astype(float)
-    w = nibbles - (np.repeat(zeros, group, axis=1) if has_zeros else 8)
-    w *= np.repeat(scales.astype(float), group, axis=1)
-    y = run("int4_matmul", x, packed, scales.astype(x.dtype), zeros, group=group, provider=provider)
+    w = nibbles - (np.repeat(zeros, group_size, axis=1) if has_zeros else 8)
+    w *= np.repeat(scales.astype(float), group_size, axis=1)
+    y = run(
+        "int4_matmul",
+        x,
+        packed,
+        scales.astype(x.dtype),
+        zeros,
+        group_size=group_size,
+        provider=provider,
+    )
     assert_product(y, times_transpose, x, w)
 
 
@@ -70,7 +78,7 @@ def test_int4_matmul(run, provider, dtype, batch, has_zeros):
 
 @pytest.mark.parametrize("rows", [0, 1, 9, 40])
 @pytest.mark.parametrize(
-    ("n", "k", "group"),
+    ("n", "k", "group_size"),
     [
         (5, 0, 8),
         (1, 2, 1),
@@ -81,13 +89,20 @@ def test_int4_matmul(run, provider, dtype, batch, has_zeros):
         (2100, 32, 32),
     ],
 )
-def test_int4_sizes(run, provider, rows, n, k, group):
-    check_int4(run, provider, draw((rows, k)), n, group, has_zeros=True)
+def test_int4_sizes(run, provider, rows, n, k, group_size):
+    check_int4(run, provider, draw((rows, k)), n, group_size, has_zeros=True)
 
 
 @pytest.mark.parametrize(
-    ("k", "group", "rule"), [(9, 3, "K % 2"), (12, 8, "K % group"), (8, 0, "group >= 1")]
+    ("k", "group_size", "rule"),
+    [(9, 3, "K % 2"), (12, 8, "K % group_size"), (8, 0, "group_size >= 1")],
 )
-def test_int4_refuses_ragged_weights(run, k, group, rule):
+def test_int4_refuses_ragged_weights(run, k, group_size, rule):
     with pytest.raises(KeywayError, match=rule):
-        run("int4_matmul", draw((k,)), noise((2, k // 2), np.uint8), draw((2, 1)), group=group)
+        run(
+            "int4_matmul",
+            draw((k,)),
+            noise((2, k // 2), np.uint8),
+            draw((2, 1)),
+            group_size=group_size,
+        )

@@ -59,9 +59,9 @@ def test_conv2d_nhwc(run, provider, fused, x, w, attrs):
 
 @pytest.mark.parametrize(("x", "filters", "padding"), WINOGRAD.values(), ids=WINOGRAD)
 @pytest.mark.parametrize("fused", [False, True])
-def test_conv2d_winograd(run, provider, fused, x, filters, padding):
+def test_conv2d_nhwc_winograd(run, provider, fused, x, filters, padding):
     inputs = operands(x, (3, 3, x[3], filters), fused, {"padding": padding})
-    got = run("conv2d_winograd", *inputs, provider=provider, relu=fused, padding=padding)
+    got = run("conv2d_nhwc_winograd", *inputs, provider=provider, relu=fused, padding=padding)
     want = convolve(*(a if a is None else a.astype(np.float64) for a in inputs), padding=padding)
     atol = 16 * np.finfo(np.float32).eps * np.abs(want).max()
     np.testing.assert_allclose(got, want.clip(0 if fused else -np.inf), rtol=0, atol=atol)
@@ -70,7 +70,7 @@ def test_conv2d_winograd(run, provider, fused, x, filters, padding):
 def test_winograd_keeps_a_nan_to_the_outputs_that_see_it(run):
     x, w = draw((1, 8, 8, 4)), draw((3, 3, 4, 5))
     x[0, 3, 4, 1] = np.nan
-    got = run("conv2d_winograd", x, w, provider="cpu", relu=True)
+    got = run("conv2d_nhwc_winograd", x, w, provider="cpu", relu=True)
     np.testing.assert_array_equal(np.isnan(got), np.isnan(convolve(x, w, None, None)))
 
 

@@ -62,7 +62,7 @@ def compiled(model):
     [
         (gpt2, {"flash_attn": 1, "gelu_tanh": 1, "layer_norm": 3}),
         (bert, {"flash_attn": 1, "gelu_erf": 1, "layer_norm": 3}),
-        (resnet, {"conv2d_winograd": 3, "conv2d_nhwc": 3, "pool2d_nhwc": 1, "relu": None}),
+        (resnet, {"conv2d_nhwc_winograd": 3, "conv2d_nhwc": 3, "pool2d_nhwc": 1, "relu": None}),
     ],
 )
 def test_a_model_is_one_program(make, expected):

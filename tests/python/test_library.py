@@ -28,7 +28,7 @@ OTHERS = {
         ("arange", [], {"stop": 5}),
         ("fill", [], {"shape": [2, 3], "value": 7, "to": "i64"}),
         ("interpolate", [real(1, 2, 3, 4)], {"shape": [1, 2, 5, 6]}),
-        ("conv2d_nhwc conv2d_winograd", [real(2, 5, 6, 4), real(3, 3, 4, 7), real(7)], {}),
+        ("conv2d_nhwc conv2d_nhwc_winograd", [real(2, 5, 6, 4), real(3, 3, 4, 7), real(7)], {}),
         ("pool2d_nhwc", [real(2, 5, 6, 4)], {"kind": "max", "kernel": [2, 2]}),
         ("quantize", [real(3, 32).astype("f4")], {"to": "q8_0"}),
         ("dequantize", [q8_0(3)], {}),

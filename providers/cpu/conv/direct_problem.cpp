@@ -47,7 +47,7 @@ DirectProblem DirectProblem::ChannelsFirst(kw::Call call, bool transposed) {
 DirectProblem DirectProblem::ChannelsLast(kw::Call call) {
   constexpr int64_t kSize = sizeof(float);
   const kw::Tensor x = call.input(0), w = call.input(1), y = call.output();
-  const int64_t groups = call.attr(4).integer(), filters = w.dim(3) / groups;
+  const int64_t groups = call.attr(3).integer(), filters = w.dim(3) / groups;
   const int64_t x_pixel = x.dim(3) * kSize, y_pixel = y.dim(3) * kSize;
   DirectProblem problem{.dtype = KW_F32,
                         .volumes = x.dim(0),
@@ -61,7 +61,7 @@ DirectProblem DirectProblem::ChannelsLast(kw::Call call) {
                         .has_epilogue = true};
   const auto axis = [&](int i) {
     return ConvAxis{x.dim(1 + i),           y.dim(1 + i),           w.dim(i),
-                    call.attr(2).ints()[i], call.attr(1).ints()[i], call.attr(3).ints()[i]};
+                    call.attr(0).ints()[i], call.attr(1).ints()[i], call.attr(2).ints()[i]};
   };
   LayOutAxes(problem, {ConvAxis(), axis(0), axis(1)}, false, x_pixel, y_pixel);
   StackImages(problem);

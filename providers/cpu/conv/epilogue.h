@@ -11,10 +11,12 @@ namespace keyway::cpu {
 // Adds the residual to sums that are complete, and applies the ReLU.
 class Epilogue {
  public:
-  explicit Epilogue(kw::Call call)
+  // Of conv2d_nhwc.
+  explicit Epilogue(kw::Call call) : Epilogue(call, call.attr(4).flag()) {}
+  Epilogue(kw::Call call, bool relu)
       : y_(call.output().data<float>()),
         residual_(call.input(3).data<const float>()),
-        least_(call.attr(0).flag() ? 0 : -kInfinity<float>) {}
+        least_(relu ? 0 : -kInfinity<float>) {}
 
   // `at` counts elements of y.
   template <class Extent>

@@ -1,4 +1,4 @@
-// conv2d_winograd by F(2x2, 3x3): 16 products for each tile of 2x2 outputs, in place of 36.
+// conv2d_nhwc_winograd by F(2x2, 3x3): 16 products for each tile of 2x2 outputs, in place of 36.
 //
 // In one dimension, inputs d0..d3 and taps g0..g2 give the outputs m0 + m1 + m2 and m1 - m2 - m3:
 //
@@ -142,7 +142,7 @@ class TileBlock {
   // The inputs' side of the products that use one row of each tile plus `sign` times another.
   void TransformInputs(int one, int other, float sign) const {
     const kw::Tensor x = call_.input(0);
-    const auto padding = call_.attr(1).ints();
+    const auto padding = call_.attr(0).ints();
     const int64_t height = x.dim(1), width = x.dim(2), plane = kBlockTiles * scratch_.stride;
     for (int64_t tile = 0; tile < count_; ++tile) {
       const Pixel corner = corners_[tile];
@@ -178,7 +178,7 @@ class TileBlock {
     const int64_t height = output.dim(1), width = output.dim(2), filters = output.dim(3);
     float* const y = output.data<float>();
     const float* const bias = call_.input(2).data<const float>();
-    const Epilogue epilogue(call_);
+    const Epilogue epilogue(call_, call_.attr(1).flag());
     for (int64_t tile = 0; tile < count_; ++tile) {
       const Pixel corner = corners_[tile];
       const bool has_right = corner.col + 1 < width, has_lower = corner.row + 1 < height;
@@ -237,7 +237,7 @@ void ConvolveWinograd(kw::Call call, const WinogradScratch& scratch) {
   });
 }
 
-KEYWAY_KERNELS(kw::Kernel<ConvolveWinograd, PackedFilters::Pack>("conv2d_winograd"));
+KEYWAY_KERNELS(kw::Kernel<ConvolveWinograd, PackedFilters::Pack>("conv2d_nhwc_winograd"));
 
 }  // namespace
 }  // namespace keyway::cpu

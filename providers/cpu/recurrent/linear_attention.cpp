@@ -65,10 +65,10 @@ void RwkvWkv6(kw::Call call, const StateScratch& scratch) {
 
 void GatedLinearAttn(kw::Call call, const StateScratch& scratch) {
   const auto step = [=](const Slab<float>& slab, int64_t t) KEYWAY_INLINE {
-    const float* k = slab.Keys(0, call.input(0), t);
-    const float* q = slab.Keys(1, call.input(2), t);
+    const float* q = slab.Keys(0, call.input(0), t);
+    const float* k = slab.Keys(1, call.input(1), t);
     const float* g = slab.Keys(2, call.input(3), t);
-    const Row v = slab.Values(call.input(1), t);
+    const Row v = slab.Values(call.input(2), t);
     Row y = 0.0F;
     slab.ForKeys([&](int64_t i, Row& s) KEYWAY_INLINE {
       s = MulAdd(s, g[i], v * k[i]);

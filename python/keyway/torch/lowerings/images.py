@@ -82,7 +82,7 @@ def joined_convolution(
         operands = (turned[0], b.permute(w, (2, 3, 1, 0)), bias, turned[1])
         choices = [("conv2d_nhwc", geometry)]
         if b.support.winograd and _suits_winograd(w, **steps):
-            choices.insert(0, ("conv2d_winograd", {"padding": _pair(padding)}))
+            choices.insert(0, ("conv2d_nhwc_winograd", {"padding": _pair(padding)}))
         for op, attributes in choices:
             with contextlib.suppress(Declined):
                 return b.permute(b(op, *operands, relu=relu, **attributes), TO_NCHW)
