@@ -34,6 +34,10 @@ class Keyway:
     def json(self, *words, status=0):
         return json.loads(self(*words, "--json", status=status).stdout)
 
+    def tensors(self, file, *options):
+        (listing,) = self.json(*options, "inspect", file)
+        return listing["tensors"]
+
     def error(self, *words, status=1):
         return self(*words, status=status).stderr
 

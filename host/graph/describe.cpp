@@ -125,7 +125,7 @@ std::string AsJson(const Program& program) {
     Json& entry = json["steps"].emplace_back();
     entry["op"] = call.op->name;
     entry["kernel"] = step.plan->kernel_name();
-    entry["attributes"] = Join(GivenAttributes(call), " ");
+    entry["attributes"] = GivenAttributes(call);
     entry["inputs"] = list(step.inputs());
     entry["outputs"] = list(step.outputs());
     entry["workspace"] = step.plan->workspace_size();

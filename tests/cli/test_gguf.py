@@ -96,7 +96,7 @@ def test_scalars_go_both_ways(keyway, read, name):
 def test_bf16_goes_both_ways(keyway):
     x = X.astype(ml_dtypes.bfloat16).view(np.uint8)
     save("in.gguf", {"x": (Type.BF16, x)})
-    assert keyway.json("inspect", "in.gguf")[0]["dtype"] == "bf16"
+    assert keyway.tensors("in.gguf")[0]["dtype"] == "bf16"
     keyway("run", "contiguize", "in.gguf", "-o", "out.gguf:x")
     assert load("out.gguf")["x"].tensor_type == Type.BF16
     np.testing.assert_array_equal(load("out.gguf")["x"].data, x, strict=True)
@@ -107,7 +107,7 @@ def test_blocks_are_read(keyway, read, kind):
     length, size = gguf.GGML_QUANT_SIZES[kind]
     data = RANDOM.integers(0, 256, (3, 2 * size), np.uint8)
     save("m.gguf", {"odd": np.ones(3, np.int8), "w": (kind, data)})
-    (listed,) = keyway.json("inspect", "m.gguf:w")
+    (listed,) = keyway.tensors("m.gguf:w")
     assert (listed["dtype"].upper(), listed["shape"]) == (kind.name, [3, 2 * length])
     with np.errstate(all="ignore"):
         want = gguf.dequantize(data, kind)
@@ -171,7 +171,7 @@ def parts():
 def test_any_part_of_a_split_file_stands_for_the_whole(keyway, read, parts):
     assert len(parts) == 4
     for part in parts:
-        assert [t["name"] for t in keyway.json("inspect", part)] == [f"t{i}" for i in range(5)]
+        assert [t["name"] for t in keyway.tensors(part)] == [f"t{i}" for i in range(5)]
     assert "general.architecture" in keyway("inspect", parts[2]).stdout
     for i in range(5):
         np.testing.assert_array_equal(read(f"{parts[0]}:t{i}"), X + i)
@@ -194,7 +194,7 @@ def test_an_unknown_type_spoils_only_its_own_tensor(keyway, read):
     values, strange = np.arange(8, dtype=np.float32), bytes(range(64))
     entries = [entry("strange", (100,), kind=999), entry("w", offset=64)]
     Path("m.gguf").write_bytes(by_hand(entries, data=strange + values.tobytes()))
-    problems = [tensor["problem"] for tensor in keyway.json("inspect", "m.gguf")]
+    problems = [tensor["problem"] for tensor in keyway.tensors("m.gguf")]
     assert "unknown GGUF type 999" in problems[0] and problems[1] == ""
     message = keyway.error("run", "dequantize", "m.gguf:strange", "-o", "y.npy")
     assert "m.gguf:strange: has the unknown GGUF type 999" in message

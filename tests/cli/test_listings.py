@@ -85,6 +85,7 @@ def test_inspect_reads_a_provider(keyway, mat4):
     (pack,) = keyway.json("inspect", "renamed.so")
     assert (pack["name"], pack["version"]) == ("mat4", "1.0.0")
     assert [(k["op"], k["dtypes"]) for k in pack["kernels"]] == [("matmul", ["f32"] * 3)]
+    assert pack["kernels"][0]["when"].startswith("a.shape == b.shape")
     assert "when a.shape == b.shape" in keyway("inspect", "renamed.so").stdout
 
 

@@ -47,7 +47,7 @@ def changed(keyway, shell, source_dir):
 
 def test_tensors_of_the_type_run_through_the_pack(keyway, log4):
     assert "unknown GGUF type 1000" in keyway.error(*DECODE)
-    (listed,) = keyway.json("--plugin-dir", log4, "inspect", "m.gguf")
+    (listed,) = keyway.tensors("m.gguf", "--plugin-dir", log4)
     assert (listed["dtype"], listed["shape"], listed["bytes"]) == ("log4.q", [3, 64], 120)
     assert "ran on log4:" in keyway("--plugin-dir", log4, *DECODE).stdout
     assert keyway.json("--plugin-dir", log4, "explain", "dequantize", "log4.q[3,64]")

@@ -133,7 +133,7 @@ def test_an_unknown_dtype_spoils_only_its_tensor(keyway, copy):
     assert_same(np.load("y.npy"), VALUES)
     error = keyway.error("run", "relu", "m.safetensors:odd", "-o", "y.npy")
     assert "m.safetensors:odd" in error and "U16" in error
-    listed = {tensor["name"]: tensor for tensor in keyway.json("inspect", "m.safetensors")}
+    listed = {tensor["name"]: tensor for tensor in keyway.tensors("m.safetensors")}
     assert (listed["x"]["dtype"], listed["x"]["shape"]) == ("f32", [2, 3, 4])
     assert "U16" in listed["odd"]["problem"]
 

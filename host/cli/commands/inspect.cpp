@@ -96,7 +96,7 @@ Status InspectTensors(const host::TensorPath& path, const Arguments& arguments) 
                problem});
   }
   if (arguments.Has("--json")) {
-    PrintJson(report);
+    PrintJson(Json::array({Json{{"tensors", report}}}));
     return {};
   }
   table.Print();
@@ -106,7 +106,7 @@ Status InspectTensors(const host::TensorPath& path, const Arguments& arguments) 
 }
 
 std::vector<std::string> Promises(const host::Claim& claim) {
-  std::vector<std::string> promises = claim.cpu_features;
+  std::vector<std::string> promises;
   const auto add = [&](bool holds, const char* promise) {
     if (holds) promises.emplace_back(promise);
   };
@@ -116,7 +116,6 @@ std::vector<std::string> Promises(const host::Claim& claim) {
   add(claim.flushes_subnormals, "flushes_subnormals");
   add(claim.needs_finite_inputs, "needs_finite_inputs");
   add(claim.own_threads, "own_threads");
-  if (claim.when) promises.push_back("when " + claim.when.text());
   return promises;
 }
 
@@ -129,6 +128,9 @@ Status InspectProvider(const host::fs::path& path, bool as_json) {
   for (const host::Claim& claim : pack.claims) {
     const std::string device = host::DeviceName(claim.device);
     const std::vector<std::string> promises = Promises(claim);
+    std::vector<std::string> terms = claim.cpu_features;
+    terms.insert(terms.end(), promises.begin(), promises.end());
+    if (claim.when) terms.push_back("when " + claim.when.text());
     for (const host::Claim::Link& link : claim.links) {
       const auto dtypes = DTypeNames({claim.op, claim.device, link.dtypes}, catalogue.dtypes);
       kernels.push_back({{"op", claim.op->name},
@@ -137,10 +139,12 @@ Status InspectProvider(const host::fs::path& path, bool as_json) {
                          {"entry_point", link.entry_point},
                          {"priority", claim.priority},
                          {"epsilons", claim.epsilons},
+                         {"cpu_features", claim.cpu_features},
+                         {"when", claim.when ? Json(claim.when.text()) : Json()},
                          {"claims", promises}});
       table.Add({claim.op->name, KeyText(dtypes), device, link.entry_point,
                  std::to_string(claim.priority), fmt::format("{}", claim.epsilons),
-                 host::Join(promises)});
+                 host::Join(terms)});
     }
   }
   const std::string abi = fmt::format("{}.{}", pack.abi_major, pack.abi_minor);
