@@ -1,8 +1,10 @@
 """Makes each op's callable from its contract."""
 
+import copyreg
 import functools
 import inspect
 import keyword
+import pkgutil
 import textwrap
 from collections.abc import Iterator
 from inspect import Parameter
@@ -106,4 +108,9 @@ def op(name: str) -> _core.Op:
     return made
 
 
+def _by_public_name(made: Any) -> tuple[Any, tuple[str]]:
+    return pkgutil.resolve_name, (f"keyway.ops:{made.__name__.replace('-', '_')}",)
+
+
+copyreg.pickle(_core.Op, _by_public_name)
 _host.on_close += [all_contracts.cache_clear, op.cache_clear]

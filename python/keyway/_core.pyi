@@ -11,7 +11,6 @@ from keyway._layout import Fields
 SCALARS: dict[str, str]
 CONSTANT: int
 PARAMETER: int
-DONATED: int
 current_policy: ContextVar[Policy]
 
 def version() -> str: ...
@@ -44,7 +43,7 @@ class Op:
 
 class Graph:
     def __init__(self, tensors: int, nodes: int, elements: int, bytes: int, /) -> None: ...
-    def input(self, layout: Fields, name: str, flags: int, /) -> int: ...
+    def input(self, layout: Fields, name: str, /) -> int: ...
     def borrow(self, array: Array, name: str, flags: int, /) -> int: ...
     def apply(
         self, op: str, inputs: list[int], attributes: dict[str, Any], targets: list[int], /

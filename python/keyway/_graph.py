@@ -10,7 +10,7 @@ import numpy as np
 from keyway import _core
 from keyway._arrays import Array, Blocks, DTypeLike
 from keyway._errors import Error
-from keyway._layout import Fields, Layout
+from keyway._layout import Layout
 
 _VIEWS = {"reshape", "permute", "transpose", "slice", "broadcast", "view"}
 
@@ -67,33 +67,24 @@ class Graph:
         dtype: DTypeLike,
         shape: Sequence[int],
         strides: Sequence[int] | None = None,
-        name: str | None = None,
         *,
-        parameter: bool = False,
-        donated: bool = False,
         device: object = "cpu",
+        name: str = "",
     ) -> Value:
-        """A leaf whose array comes with each run. A run may overwrite one that is donated."""
-        return self._input(Layout.of(dtype, shape, strides, device), name, parameter, donated)
+        """A leaf whose array comes with each run."""
+        return self._value(self._graph.input(Layout.of(dtype, shape, strides, device), name))
 
-    def input_like(
-        self,
-        array: Array,
-        name: str | None = None,
-        *,
-        parameter: bool = False,
-        donated: bool = False,
-    ) -> Value:
+    def input_like(self, array: Array, *, name: str = "") -> Value:
         """An input with the dtype, shape, strides and device of `array`."""
-        return self._input(_core.layout_of(array), name, parameter, donated)
+        return self._value(self._graph.input(_core.layout_of(array), name))
 
-    def constant(self, array: Array, name: str | None = None) -> Value:
+    def constant(self, array: Array, *, name: str = "") -> Value:
         """A leaf that borrows `array`, which must not change: compiling may repack or fold it."""
         return self._borrow(array, name, _core.CONSTANT)
 
-    def leaf(self, array: Array, name: str | None = None, *, parameter: bool = False) -> Value:
+    def leaf(self, array: Array, *, name: str = "") -> Value:
         """A leaf that borrows `array`, which may change between runs, and which ops may update."""
-        return self._borrow(array, name, _core.PARAMETER * parameter)
+        return self._borrow(array, name, 0)
 
     def apply(
         self,
@@ -152,15 +143,8 @@ class Graph:
         whole = math.prod(value.shape) == math.prod(base.shape)
         return base.op is not None and whole and min(value.strides, default=1) > 0
 
-    def _input(self, layout: Fields, name: str | None, parameter: bool, donated: bool) -> Value:
-        flags = _core.PARAMETER * parameter | _core.DONATED * donated
-        leaf = self._graph.input(layout, name or "", flags)
-        if donated:
-            self._written.add(leaf)
-        return self._value(leaf)
-
-    def _borrow(self, array: Array, name: str | None, flags: int) -> Value:
-        leaf = self._graph.borrow(_snapshot(array), name or "", flags)
+    def _borrow(self, array: Array, name: str, flags: int) -> Value:
+        leaf = self._graph.borrow(_snapshot(array), name, flags)
         data = array.data if isinstance(array, Blocks) else array
         if isinstance(data, np.ndarray) and not data.flags.writeable:
             self._read_only.add(leaf)

@@ -33,6 +33,9 @@ def policy(
     """
     if precision is not None and precision not in _PRECISIONS:
         raise ValueError(f"precision is {precision!r}; give one of {', '.join(_PRECISIONS)}")
+    for name, providers in (("require", require), ("prefer", prefer)):
+        if not isinstance(providers, str | None):
+            raise TypeError(f'{name} is {providers!r}; give one string, such as "matmul=blas,cpu"')
     answers = {
         "deterministic": deterministic,
         "batch_invariant": batch_invariant,

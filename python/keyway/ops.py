@@ -24,10 +24,12 @@ def _packs() -> dict[str, dict[str, str]]:
 
 
 def _find(name: str) -> _typing.Any:
-    if name in _catalogue.all_contracts():
-        return _catalogue.op(name)
-    if ops := _packs().get(name):
-        return _types.SimpleNamespace(**{op: _catalogue.op(full) for op, full in ops.items()})
+    # A later release may add an op that is called as a pack is, so one name can stand for both.
+    is_op, pack = name in _catalogue.all_contracts(), _packs().get(name, {})
+    if is_op or pack:
+        found = _catalogue.op(name) if is_op else _types.SimpleNamespace()
+        vars(found).update({op: _catalogue.op(full) for op, full in pack.items()})
+        return found
     try:
         _catalogue.contracts(name)
     except _Error as error:  # It suggests a near name.

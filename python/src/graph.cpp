@@ -22,8 +22,8 @@ class Graph {
     graph_.reset(graph);
   }
 
-  kw_value Input(nb::handle layout, const char* name, uint32_t flags) {
-    return AddLeaf(FromLayout(layout), name, flags | KW_VALUE_BOUND);
+  kw_value Input(nb::handle layout, const char* name) {
+    return AddLeaf(FromLayout(layout), name, KW_VALUE_BOUND);
   }
 
   kw_value Borrow(nb::handle array, const char* name, uint32_t flags) {
@@ -148,7 +148,6 @@ void BindGraph(nb::module_& module) {
   using namespace nb::literals;
   module.attr("CONSTANT") = int{KW_VALUE_CONSTANT};
   module.attr("PARAMETER") = int{KW_VALUE_PARAMETER};
-  module.attr("DONATED") = int{KW_VALUE_DONATED};
 
   nb::class_<Graph>(module, "Graph")
       .def(nb::init<int64_t, int64_t, int64_t, int64_t>())

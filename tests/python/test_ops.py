@@ -1,6 +1,7 @@
 """keyway.ops on NumPy arrays, torch tensors and blocks."""
 
 import inspect
+import pickle
 import threading
 
 import gguf
@@ -193,3 +194,18 @@ def test_signatures_and_docstrings_come_from_the_contracts(probe):
 
 def test_the_stubs_are_current():
     assert op_stubs.STUBS.read_text("utf-8") == op_stubs.render(), "run scripts/op_stubs.py"
+
+
+def test_ops_can_be_pickled_and_so_copied(probe):
+    for op in (ops.silu, probe.address):
+        assert pickle.loads(pickle.dumps(op)) is op
+
+
+def test_a_pack_may_be_called_as_an_op_is(build_pack, configure, tmp_path):
+    source = tmp_path / "relu"
+    source.mkdir()
+    (source / "relu.c").write_text("#include <keyway/provider.h>\nKW_PROVIDER()")
+    (source / "contracts.textproto").write_text("""provider { name: "relu"  version: "1" }
+        op { name: "relu.negated"  variant_of: "neg"  recipe { step: "y = neg(x)" } }""")
+    configure(plugin_dirs=build_pack(source))
+    np.testing.assert_array_equal(ops.relu.negated(ops.relu(X)), -np.maximum(X, 0))
