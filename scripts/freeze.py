@@ -11,18 +11,18 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from google.protobuf import descriptor_pb2, message_factory, text_format
+from google.protobuf.message import Message
+
 ROOT = Path(__file__).resolve().parent.parent
 
-# What bears on a call and its results, from `keyway ops --json`.
-MEANING = {
-    "inputs": ("name", "dtype", "shape", "optional", "variadic"),
-    "outputs": ("name", "dtype", "shape", "when", "updates", "partial", "tolerance"),
-    "attributes": ("name", "type", "default", "optional", "choices"),
-}
+# The fields of contracts that bear on no call and no result.
+INCIDENTAL = """doc family kernel_class reference_api roofline workload example recipe gradient
+    commutative sample sample_shape""".split()
 
 
 def run(*words: str | Path) -> str:
@@ -72,28 +72,50 @@ def write_schemas(path: Path) -> None:
     run("protoc", "-I", ROOT / "proto", f"--descriptor_set_out={path}", *stored)
 
 
-def meaning(op: dict[str, Any]) -> dict[str, Any]:
-    parts = {
-        part: [[each[field] for field in fields] for each in op[part]]
-        for part, fields in MEANING.items()
-    }
-    return parts | {key: op[key] for key in ("combinations", "lets", "rules")}
+def meaning(value: Any) -> Any:
+    if isinstance(value, Message):
+        named = {field.name: member for field, member in value.ListFields()}
+        return {name: meaning(member) for name, member in named.items() if name not in INCIDENTAL}
+    if isinstance(value, bytes):
+        return value.decode()
+    return [meaning(item) for item in value] if isinstance(value, Sequence) else value
+
+
+def catalogue(schemas: Path) -> dict[str, Any]:
+    """What each bundled op and block type means, by its name."""
+    files = descriptor_pb2.FileDescriptorSet.FromString(schemas.read_bytes()).file
+    contracts: Any = message_factory.GetMessages(files)["keyway.v1.Contracts"]()
+    for source in sorted((ROOT / "contracts/ops").glob("*.textproto")):
+        text_format.Merge(source.read_text(), contracts)
+    ops = [op for op in contracts.op if op.status != op.SPEC_ONLY]
+    definitions = {each["name"]: each for each in meaning([*contracts.block_type, *ops])}
+    for definition in definitions.values():
+        # Kernels prepare for just these, so they are one fact, to which nothing may be added.
+        fixed = sorted(dim["name"] for dim in definition.pop("dim", []) if dim.get("fixed"))
+        definition["fixed"] = " ".join(fixed)
+    return definitions
+
+
+def interfaces(build: Path, pack: Path) -> str:
+    return run(sys.executable, ROOT / "scripts/interfaces.py", build, pack)
 
 
 def freeze(release: Path, scratch: Path) -> None:
-    keyway = Path(os.environ.get("KEYWAY_BUILD_DIR", ROOT / "build")) / "bin" / "keyway"
+    build = Path(os.environ.get("KEYWAY_BUILD_DIR", ROOT / "build"))
+    keyway = build / "bin" / "keyway"
     os.environ["KEYWAY_CACHE_DIR"] = str(scratch / "cache")
     copy_headers(release / "include")
     write_schemas(release / "schemas.pb")
     description = describe_headers(copy_headers(scratch / "include"), scratch)
     (release / "libkeyway.abi").write_text(description)
 
-    ops = [op for op in json.loads(run(keyway, "ops", "--json")) if not op["provider"]]
-    lines = [f'"{op["name"]}": {json.dumps(meaning(op))}' for op in ops]
-    (release / "ops.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    definitions = catalogue(release / "schemas.pb")
+    lines = [f'"{name}": {json.dumps(each)}' for name, each in definitions.items()]
+    (release / "catalogue.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
     run(keyway, "embed", release / "contracts.textproto", "-o", release / "contracts.c")
-    os.environ["KEYWAY_PLUGIN_PATH"] = str(build_pack(release, scratch))
+    pack = build_pack(release, scratch)
+    os.environ["KEYWAY_PLUGIN_PATH"] = str(pack)
     run(keyway, "verify", "frozen", "--op", "affine")
     shutil.rmtree(release / "evidence", ignore_errors=True)
     shutil.copytree(scratch / "cache" / "evidence", release / "evidence")
@@ -101,6 +123,7 @@ def freeze(release: Path, scratch: Path) -> None:
     policy = ["--require", "frozen,reference", "--prefer", "frozen"]
     for op in ("affine", "frozen.halve"):
         run(keyway, *policy, "lock", op, "-o", release / f"{op}.lock")
+    (release / "interfaces.txt").write_text(interfaces(build, pack))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,13 @@
 """The schemas and the ops of release 1.0 have only grown."""
 
 import json
+import re
 from pathlib import Path
 
 import freeze
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
+
+RELEASED = json.loads((Path(__file__).parent / "1.0" / "catalogue.json").read_text())
 
 
 def members(messages, scope=""):
@@ -29,22 +32,50 @@ def test_every_field_keeps_its_name_number_and_type(released_schemas, tmp_path):
     assert stored_members(released_schemas) <= stored_members(now)
 
 
-def cut_to(old, new):
-    """`new`, less whatever its lists have gained at their ends."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        return {key: cut_to(old[key], new.get(key)) for key in old}
-    if isinstance(old, list) and isinstance(new, list):
-        return [cut_to(was, now) for was, now in zip(old, new, strict=False)]
-    return new
+def breaks(old, new):
+    """How a definition has changed, other than by growing as docs/compatibility.md allows."""
+    growing = ("input", "output", "attribute", "combination", "let", "rule", "choices")
+
+    def cut(was, now):
+        if isinstance(was, dict) and isinstance(now, dict):
+            kept = [key for key in now if key in was or key not in growing]
+            return {key: cut(was.get(key), now[key]) for key in kept}
+        if isinstance(was, list) and isinstance(now, list):
+            return [cut(*pair) for pair in zip(was, now, strict=False)]
+        return now
+
+    def added(part):
+        return new.get(part, [])[len(old.get(part, [])) :]
+
+    found = [] if cut(old, new) == old else ["it changed"]
+    parts = added("input") + added("output") + added("attribute")
+    for part in parts:
+        if not part.keys() & {"optional", "when", "default"}:
+            found.append(f"it requires {part['name']}")
+    for rule in added("rule"):
+        if not {part["name"] for part in parts} & set(re.findall(r"\w+", rule)):
+            found.append(f"it forbids old calls by {rule}")
+    return found
 
 
-def test_every_op_keeps_its_operands_attributes_rules_and_tolerance(keyway):
-    released = json.loads((Path(__file__).parent / "1.0" / "ops.json").read_text())
-    rows = {row["name"]: row for row in keyway.json("ops")}
-    assert released.keys() <= rows.keys()
-    for name, old in released.items():
-        row = rows[name]
-        assert cut_to(old, freeze.meaning(row)) == old, name
-        for part in ("inputs", "outputs", "attributes"):
-            for added in row[part][len(old[part]) :]:
-                assert added["optional"] or added.get("default"), f"{name} requires {added['name']}"
+def test_every_op_and_block_type_keeps_its_meaning(tmp_path):
+    freeze.write_schemas(tmp_path / "now.pb")
+    now = freeze.catalogue(tmp_path / "now.pb")
+    assert RELEASED.keys() <= now.keys()
+    assert {
+        name: found for name, old in RELEASED.items() if (found := breaks(old, now[name]))
+    } == {}
+
+
+def test_breaks_are_told_from_growth():
+    old = RELEASED["layer_norm"]
+
+    def grown(**parts):
+        return old | {name: old.get(name, []) + [more] for name, more in parts.items()}
+
+    assert not breaks(old, grown(attribute={"name": "k", "default": "1"}, rule="k > 0"))
+    assert breaks(old, grown(attribute={"name": "k"}))
+    assert breaks(old, grown(rule="N < 10"))
+    assert breaks(old, old | {"fixed": old["fixed"] + " M"})
+    assert breaks(old, old | {"tolerance": old["tolerance"] | {"standard": 1e6}})
+    assert breaks(old, old | {"input": [each | {"values": {"min": "0"}} for each in old["input"]]})

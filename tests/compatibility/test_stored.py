@@ -34,6 +34,14 @@ def test_a_program_runs(shell, build_dir, pack, tmp_path):
     assert lines == [f"{how} frozen:affine_f32 4 -5" for how in ("call", "plan", "graph")]
 
 
+def test_options_variables_json_fields_and_python_names_remain(
+    build_dir, pack, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("KEYWAY_CACHE_DIR", str(tmp_path))
+    released = (RELEASE / "interfaces.txt").read_text().splitlines()
+    assert set(released) - set(freeze.interfaces(build_dir, pack).splitlines()) == set()
+
+
 def chosen(keyway, lockfile, call):
     row = keyway.json("--lockfile", lockfile, "--prefer", "cpu", "explain", *call.split())[0]
     assert row["reason"] == "the lockfile pins it"
