@@ -39,6 +39,17 @@ struct Call final : Scope {
   Key key() const;
   // The declared input that inputs[i] belongs to, which differs only for a variadic one.
   int DeclaredInput(size_t i) const { return static_cast<int>(std::min(i, op->inputs.size() - 1)); }
+  // Operands are counted through the inputs, and then the outputs.
+  const kw_tensor& operand(size_t i) const {
+    return i < inputs.size() ? inputs[i] : outputs[i - inputs.size()];
+  }
+  kw_tensor& operand(size_t i) {
+    return i < inputs.size() ? inputs[i] : outputs[i - inputs.size()];
+  }
+  const std::string& OperandName(size_t i) const {
+    return i < inputs.size() ? op->inputs[DeclaredInput(i)].name
+                             : op->outputs[i - inputs.size()].name;
+  }
   // A caller may set bits past the last input, and those say nothing of the outputs.
   bool IsConstant(size_t i) const {
     return i < std::min<size_t>(inputs.size(), 64) && (constants >> i & 1) != 0;

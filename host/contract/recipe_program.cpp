@@ -163,15 +163,12 @@ class ProgramLayout {
 }  // namespace
 
 Call RecipeProgram::Instruction::Placed(const Call& whole, void* scratch) const {
-  const auto operand = [](auto& of, size_t i) -> auto& {
-    return i < of.inputs.size() ? of.inputs[i] : of.outputs[i - of.inputs.size()];
-  };
   Call placed = call;
   for (size_t i = 0; i < places.size(); ++i) {
-    if (!Present(operand(call, i))) continue;
+    if (!Present(call.operand(i))) continue;
     const Place& place = places[i];
-    operand(placed, i).data =
-        place.In(place.operand == Place::kScratch ? scratch : operand(whole, place.operand).data);
+    placed.operand(i).data =
+        place.In(place.operand == Place::kScratch ? scratch : whole.operand(place.operand).data);
   }
   return placed;
 }

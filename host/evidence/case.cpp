@@ -117,11 +117,6 @@ void Rearrange(kw_tensor& tensor, Arrangement arrangement) {
   }
 }
 
-const kw_tensor& OperandOf(const Call& call, size_t operand) {
-  return operand < call.inputs.size() ? call.inputs[operand]
-                                      : call.outputs[operand - call.inputs.size()];
-}
-
 // Whether an operand may have that geometry, as may an output that shares its memory.
 bool Takes(const Case& test, const Claim& claim, size_t operand, const kw_tensor& tensor) {
   const Call& call = test.call;
@@ -137,7 +132,7 @@ bool Takes(const Case& test, const Claim& claim, size_t operand, const kw_tensor
 }
 
 kw_tensor Dense(const Case& test, const Claim& claim, size_t operand) {
-  const kw_tensor& tensor = OperandOf(test.call, operand);
+  const kw_tensor& tensor = test.call.operand(operand);
   if (!Present(tensor)) return tensor;
   const kw_tensor dense = InLayout(tensor, ClaimFor(claim, test.call, operand).layout);
   // A strided input may share its memory with an output that needs channels last.

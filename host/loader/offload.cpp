@@ -2,12 +2,8 @@
 
 namespace keyway::host {
 
-const kw_tensor& Offload::planned(size_t i) const {
-  return i < call_.inputs.size() ? call_.inputs[i] : call_.outputs[i - call_.inputs.size()];
-}
-
 bool Offload::IsSent(size_t i) const {
-  if (!Present(planned(i)) || Present(places_[i].constant.view)) return false;
+  if (!Present(call_.operand(i)) || Present(places_[i].constant.view)) return false;
   const size_t inputs = call_.inputs.size();
   return i < inputs ||
          (call_.op->outputs[i - inputs].partial && call_.op->outputs[i - inputs].updates < 0);
@@ -49,8 +45,8 @@ Result<std::unique_ptr<Offload>> Offload::Prepare(const Kernel& kernel, const Ca
   }
   size_t& size = offload->workspace_offset_;
   for (size_t i = 0; i < places.size(); ++i) {
-    const kw_tensor& given = offload->planned(i);
-    kw_tensor& tensor = i < inputs ? seen.inputs[i] : seen.outputs[i - inputs];
+    const kw_tensor& given = call.operand(i);
+    kw_tensor& tensor = seen.operand(i);
     const int updated = i < inputs ? -1 : call.op->outputs[i - inputs].updates;
     if (Present(given)) tensor = updated >= 0 ? seen.inputs[updated] : offload->OnDevice(i, given);
     if (i < inputs && seen.IsConstant(i) && given.data != nullptr) {
@@ -85,13 +81,11 @@ std::vector<std::string> Offload::Transfers() const {
   std::vector<std::string> lines;
   const size_t inputs = call_.inputs.size();
   for (size_t i = 0; i < places_.size(); ++i) {
-    if (!Present(planned(i))) continue;
-    const std::string& name = i < inputs ? call_.op->inputs[call_.DeclaredInput(i)].name
-                                         : call_.op->outputs[i - inputs].name;
+    if (!Present(call_.operand(i))) continue;
     const char* const verb = i >= inputs ? "fetches" : IsSent(i) ? "sends" : "keeps";
     const char* const way = i >= inputs ? "from" : IsSent(i) ? "to" : "on";
-    lines.push_back(fmt::format("{} {} {} {} ({} bytes)", verb, name, way, Format(device_.id()),
-                                ByteSize(planned(i))));
+    lines.push_back(fmt::format("{} {} {} {} ({} bytes)", verb, call_.OperandName(i), way,
+                                Format(device_.id()), ByteSize(call_.operand(i))));
   }
   return lines;
 }
@@ -106,10 +100,10 @@ Status Offload::Run(std::span<const kw_tensor> operands, Report& report, bool ti
     const int updated = i < inputs ? -1 : call_.op->outputs[i - inputs].updates;
     if (Present(places_[i].constant.view)) {
       seen[i] = places_[i].constant.view;
-      if (Present(operands[i]) && Dims(Shape(operands[i])) != Shape(planned(i)))
+      if (Present(operands[i]) && Dims(Shape(operands[i])) != Shape(call_.operand(i)))
         return Fail(KW_INVALID_ARGUMENT,
                     "{}: it keeps a constant of shape {} on {}; make another plan for this call",
-                    kernel().Name(), Format(Shape(planned(i))), Format(device_.id()));
+                    kernel().Name(), Format(Shape(call_.operand(i))), Format(device_.id()));
     } else if (Present(operands[i])) {
       seen[i] = updated >= 0 ? seen[updated] : OnDevice(i, operands[i]);
       if (updated < 0) seen[i].data = memory + places_[i].offset;

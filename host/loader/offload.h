@@ -41,7 +41,6 @@ class Offload {
   };
 
   Offload(Call call, Device device) : call_(std::move(call)), device_(device) {}
-  const kw_tensor& planned(size_t i) const;
   bool IsSent(size_t i) const;
   // The operand as the kernel gets it, but for its data.
   kw_tensor OnDevice(size_t i, const kw_tensor& tensor) const;

@@ -129,7 +129,7 @@ Status Plan::Prepare(const Kernel& kernel) {
   copiers_.resize(slots_.size());
   for (size_t i = slots_.size(); i-- > 0;) {
     Slot& slot = slots_[i];
-    kw_tensor& tensor = i < inputs ? seen.inputs[i] : seen.outputs[i - inputs];
+    kw_tensor& tensor = seen.operand(i);
     if (slot.updated_by >= 0) {
       tensor = seen.outputs[slot.updated_by];
       continue;
@@ -175,9 +175,7 @@ std::vector<std::string> Plan::Copies() const {
   const size_t inputs = call_.inputs.size();
   for (size_t i = 0; i < slots_.size(); ++i) {
     if (slots_[i].staged_at < 0) continue;
-    const std::string& name = i < inputs ? call_.op->inputs[call_.DeclaredInput(i)].name
-                                         : call_.op->outputs[i - inputs].name;
-    copies.push_back(fmt::format("copies {} {} the {} layout ({} bytes)", name,
+    copies.push_back(fmt::format("copies {} {} the {} layout ({} bytes)", call_.OperandName(i),
                                  i < inputs ? "to" : "from", Name(slots_[i].layout),
                                  ByteSize(slots_[i].planned)));
   }

@@ -68,8 +68,7 @@ Status RecipeRoutine::RunStep(size_t step, const kw_call& call) const {
   tensors.reserve(places.size());
   std::pmr::vector<const kw_tensor*> pointers(places.size(), &memory);
   for (size_t i = 0; i < places.size(); ++i) {
-    kw_tensor& tensor =
-        tensors.emplace_back(i < inputs ? planned.inputs[i] : planned.outputs[i - inputs]);
+    kw_tensor& tensor = tensors.emplace_back(planned.operand(i));
     if (!Present(tensor)) continue;
     const size_t operand = places[i].operand;
     tensor.data =
