@@ -39,10 +39,7 @@ Result<Dims> ParseIntegers(std::string_view text) {
 }
 
 kw_tensor Transposed(kw_tensor tensor) {
-  Dims order;
-  for (int axis = 0; axis < tensor.rank; ++axis) order.push_back(axis);
-  if (tensor.rank >= 2) std::swap(order[tensor.rank - 1], order[tensor.rank - 2]);
-  SetDenseStrides(tensor, order);
+  SetTransposedStrides(tensor);
   return tensor;
 }
 

@@ -39,8 +39,7 @@ bool HasLayout(const kw_tensor& tensor, Layout layout) {
 }
 
 kw_tensor InLayout(const kw_tensor& tensor, Layout layout) {
-  Dims order;
-  for (int axis = 0; axis < tensor.rank; ++axis) order.push_back(axis);
+  Dims order = AxesOf(tensor);
   if (layout == Layout::kChannelsLast && tensor.rank > 2)
     std::rotate(order.begin() + 1, order.begin() + 2, order.end());
   kw_tensor dense = tensor;

@@ -74,10 +74,9 @@ Result<View> BindReshape(ViewArguments& arguments, const kw_tensor& source) {
 
 Result<View> Permutation(Dims axes, const kw_tensor& source) {
   const Dims asked = axes;
-  Dims all, shape;
-  for (int axis = 0; axis < source.rank; ++axis) all.push_back(axis);
+  Dims shape;
   for (int64_t& axis : axes) axis += axis < 0 ? source.rank : 0;
-  if (!std::ranges::is_permutation(axes, all))
+  if (!std::ranges::is_permutation(axes, AxesOf(source)))
     return Fail(KW_INVALID_ARGUMENT, "axes is {}, but must name each axis of {} once",
                 Format(asked), Format(Shape(source)));
   for (const int64_t axis : axes) shape.push_back(source.dims[axis]);
@@ -91,8 +90,7 @@ Result<View> BindPermute(ViewArguments& arguments, const kw_tensor& source) {
 Result<View> BindTranspose(ViewArguments&, const kw_tensor& source) {
   if (source.rank < 2)
     return Fail(KW_INVALID_ARGUMENT, "{} has no two axes to swap", Format(Shape(source)));
-  Dims axes;
-  for (int axis = 0; axis < source.rank; ++axis) axes.push_back(axis);
+  Dims axes = AxesOf(source);
   std::swap(axes[source.rank - 2], axes[source.rank - 1]);
   return Permutation(axes, source);
 }

@@ -63,12 +63,6 @@ void CopyAxes(const kw_tensor& from, const std::byte* source, const kw_tensor& t
   }
 }
 
-Dims AxesOf(const kw_tensor& tensor) {
-  Dims axes;
-  for (int axis = 0; axis < tensor.rank; ++axis) axes.push_back(axis);
-  return axes;
-}
-
 }  // namespace
 
 Result<kw_tensor> MakeTensor(kw_dtype dtype, Ints dims, void* data) {
@@ -117,6 +111,12 @@ bool Overlap(const kw_tensor& a, const kw_tensor& b, int64_t distance) {
          distance > first.low - second.high;
 }
 
+Dims AxesOf(const kw_tensor& tensor) {
+  Dims axes;
+  for (int axis = 0; axis < tensor.rank; ++axis) axes.push_back(axis);
+  return axes;
+}
+
 void SetDenseStrides(kw_tensor& tensor, Ints order) {
   int64_t stride = KW_BLOCK_BYTES(tensor.dtype);
   for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
@@ -126,6 +126,12 @@ void SetDenseStrides(kw_tensor& tensor, Ints order) {
 }
 
 void SetContiguousStrides(kw_tensor& tensor) { SetDenseStrides(tensor, AxesOf(tensor)); }
+
+void SetTransposedStrides(kw_tensor& tensor) {
+  Dims order = AxesOf(tensor);
+  if (tensor.rank >= 2) std::swap(order[tensor.rank - 2], order[tensor.rank - 1]);
+  SetDenseStrides(tensor, order);
+}
 
 bool IsContiguous(const kw_tensor& tensor) {
   if (ByteSize(tensor) == 0) return true;

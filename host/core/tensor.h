@@ -57,9 +57,14 @@ inline int64_t Distance(const kw_tensor& from, const kw_tensor& to) {
 // Whether the extents of two tensors meet, if the second lies at that distance from the first.
 bool Overlap(const kw_tensor& a, const kw_tensor& b, int64_t distance);
 
+// 0, 1, ... up to its rank.
+Dims AxesOf(const kw_tensor& tensor);
+
 // Makes the tensor dense, with its axes lying in memory in `order`, outermost first.
 void SetDenseStrides(kw_tensor& tensor, Ints order);
 void SetContiguousStrides(kw_tensor& tensor);
+// Dense, with the last two axes swapped in memory.
+void SetTransposedStrides(kw_tensor& tensor);
 bool IsContiguous(const kw_tensor& tensor);
 
 // Whether two positions might share memory. False is certain; true is not, for interleaved axes.

@@ -84,8 +84,7 @@ void SetPaddedStrides(kw_tensor& tensor, const Dims& order) {
 void Rearrange(kw_tensor& tensor, Arrangement arrangement) {
   const int last = tensor.rank - 1;
   const std::span strides(tensor.strides, tensor.rank);
-  Dims order;
-  for (int axis = 0; axis <= last; ++axis) order.push_back(axis);
+  Dims order = AxesOf(tensor);
   switch (arrangement) {
     case Arrangement::kDense: break;
     case Arrangement::kUnitAxes:

@@ -45,10 +45,7 @@ Call Relaid(Call call, Random& random) {
     // The later inputs are the weights, which are the ones most often stored transposed.
     const double chance = &x == call.inputs.data() ? 0.15 : 0.35;
     if (x.rank < 2 || KW_BLOCK_LENGTH(x.dtype) > 1 || !random.Chance(chance)) continue;
-    Dims order;
-    for (int axis = 0; axis < x.rank; ++axis) order.push_back(axis);
-    std::swap(order[x.rank - 2], order[x.rank - 1]);
-    SetDenseStrides(x, order);
+    SetTransposedStrides(x);
   }
   if (random.Chance(0.8)) call.constants = 0;
   return call;
