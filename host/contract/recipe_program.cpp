@@ -114,7 +114,6 @@ class ProgramLayout {
 
   // Gives each intermediate the lowest gap that holds it, from its first step to its last.
   Result<size_t> ShareScratch() {
-    constexpr int64_t kUnit = Buffer::kAlignment;
     const auto owners = [&](size_t step) {
       std::vector<int> found;
       for (const int value : OperandsOf(expansion_.instructions[step])) {
@@ -142,7 +141,7 @@ class ProgramLayout {
         const int64_t bytes = std::max<int64_t>(ByteSize(expansion_.values[owner]), 1);
         if (bytes >> 56 != 0 || (most + bytes) >> 56 != 0)
           return Fail(KW_LIMIT, "its intermediates are over the limit of 2^56 bytes");
-        const int64_t size = (bytes + kUnit - 1) / kUnit * kUnit;
+        const int64_t size = RoundUp(bytes, Buffer::kAlignment);
         int64_t& offset = homes_[owner].place.offset;
         for (auto next = live.begin(); next != live.end() && next->first < offset + size; ++next)
           offset = next->second.end;

@@ -1,7 +1,6 @@
 #include "contract/view.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "core/text.h"
 
@@ -53,20 +52,15 @@ class ViewArguments {
   std::vector<std::string> known_;
 };
 
-// Of a shape that MakeTensor() has passed.
-int64_t ElementCount(Ints shape) {
-  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
-}
-
 Result<View> BindReshape(ViewArguments& arguments, const kw_tensor& source) {
   const Dims asked = KW_TRY(arguments.List("shape"));
   Dims shape = asked;
-  const int64_t count = ElementCount(Shape(source));
+  const int64_t count = Product(Shape(source));
   int64_t* const open = std::ranges::find(shape, -1);
   if (open != shape.end()) *open = 1;
   KW_TRY(MakeTensor(KW_U8, shape));
-  if (open != shape.end() && ElementCount(shape) > 0) *open = count / ElementCount(shape);
-  if (ElementCount(shape) != count)
+  if (open != shape.end() && Product(shape) > 0) *open = count / Product(shape);
+  if (Product(shape) != count)
     return Fail(KW_INVALID_ARGUMENT, "{} cannot hold the {} elements of {}", Format(asked), count,
                 Format(Shape(source)));
   return View{View::Kind::kReshape, shape};

@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
+#include <numeric>
 #include <span>
 #include <string>
 
@@ -41,6 +43,14 @@ class Dims {
   std::array<int64_t, kCapacity> values_{};
   size_t size_ = 0;
 };
+
+// Of lengths that MakeTensor() has passed, so that it cannot overflow.
+inline int64_t Product(Ints lengths) {
+  return std::accumulate(lengths.begin(), lengths.end(), int64_t{1}, std::multiplies());
+}
+
+// The least multiple of `unit` that holds `size`.
+constexpr int64_t RoundUp(int64_t size, int64_t unit) { return (size + unit - 1) / unit * unit; }
 
 // "[2,3]"
 std::string Format(Ints values);

@@ -58,7 +58,7 @@ Result<kw_tensor> GuardedMemory::Place(std::string name, kw_tensor tensor, int64
 
   // Offsets are from the end of the first guard, which is aligned to a page.
   const int64_t capacity = static_cast<int64_t>(slot.capacity);
-  int64_t data = (-extent.low + alignment - 1) / alignment * alignment;
+  int64_t data = RoundUp(-extent.low, alignment);
   if (edge == Edge::kBack) data = (capacity - extent.high) / alignment * alignment;
   // An odd multiple of the alignment, and not the same one for neighbouring operands.
   if (edge == Edge::kOffset) data = ((data / alignment | 1) + 2 * (used_ % 3)) * alignment;

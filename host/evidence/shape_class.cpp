@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <limits>
-#include <numeric>
 
 #include "contract/layout.h"
 #include "contract/location.h"
@@ -22,10 +21,6 @@ char Letter(const kw_tensor& tensor, bool constant) {
     if (HasLayout(tensor, layout)) return letters[constant];
   }
   return constant ? 'S' : 's';
-}
-
-int64_t Product(Ints lengths) {
-  return std::accumulate(lengths.begin(), lengths.end(), int64_t{1}, std::multiplies());
 }
 
 }  // namespace

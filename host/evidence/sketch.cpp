@@ -12,8 +12,6 @@ namespace {
 
 using Entry = ShapePattern::Entry;
 
-int64_t RoundUp(int64_t length, int64_t unit) { return (length + unit - 1) / unit * unit; }
-
 // Short to print, and still not exact in binary.
 double ThreeDecimals(double value) { return std::round(value * 1000) / 1000; }
 

@@ -147,9 +147,8 @@ ArenaLayout InThisOrder(Blocks blocks, std::span<const int32_t> order,
 }  // namespace
 
 ArenaLayout LayOutArena(std::vector<ArenaBlock> blocks) {
-  constexpr int64_t kLine = Buffer::kAlignment;
   for (ArenaBlock& block : blocks)
-    block.size = (std::max<int64_t>(block.size, 1) + kLine - 1) / kLine * kLine;
+    block.size = RoundUp(std::max<int64_t>(block.size, 1), Buffer::kAlignment);
 
   ArenaLayout best = InOrderOfBirth(blocks);
   const auto neighbours = best.size > best.peak ? Neighbours(blocks) : std::nullopt;

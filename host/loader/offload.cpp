@@ -55,7 +55,7 @@ Result<std::unique_ptr<Offload>> Offload::Prepare(const Kernel& kernel, const Ca
       KW_TRY(device.Complete([&] { return device.Upload(given, tensor, nullptr); }));
     } else if (updated < 0) {
       places[i].offset = size;
-      size += (ByteSize(given) + kAlignment - 1) / kAlignment * kAlignment;
+      size += RoundUp(ByteSize(given), kAlignment);
     }
   }
   offload->launch_ = KW_TRY(Launch::Prepare(kernel, seen, services));

@@ -11,10 +11,6 @@ namespace {
 // Only concat can have more.
 constexpr size_t kMostDirectInputs = 16;
 
-size_t Padded(size_t bytes) {
-  return (bytes + Buffer::kAlignment - 1) / Buffer::kAlignment * Buffer::kAlignment;
-}
-
 uintptr_t Address(const kw_tensor* tensor) { return reinterpret_cast<uintptr_t>(tensor->data); }
 
 // The struct's size and the rank, as one word.
@@ -161,7 +157,7 @@ Status Plan::Prepare(const Kernel& kernel) {
     if (i < inputs) slot.packed = launch_->packed(i);
     if (slot.packed != nullptr) slot.staged_at = -1;
     if (slot.staged_at < 0) continue;
-    slot.staged_at = static_cast<int64_t>(Padded(workspace_size_));
+    slot.staged_at = RoundUp(static_cast<int64_t>(workspace_size_), Buffer::kAlignment);
     workspace_size_ = slot.staged_at + ByteSize(slot.planned);
     if (workspace_size_ >> 56 != 0)
       return Fail(KW_LIMIT, "its copies are over the limit of 2^56 bytes");
