@@ -1,7 +1,5 @@
 #include "evidence/checker.h"
 
-#include <algorithm>
-
 #include "evidence/definition.h"
 #include "evidence/judge.h"
 #include "evidence/random.h"

@@ -1,7 +1,6 @@
 #include "evidence/tune.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "contract/call_text.h"
 #include "evidence/bench.h"

@@ -1,7 +1,5 @@
 #include "loader/pack_reader.h"
 
-#include <algorithm>
-
 #include "loader/instance.h"
 #include "loader/reason.h"
 #include "loader/registry.h"

@@ -20,7 +20,7 @@ Result<Memory> PackedConstants::Share(std::string_view form, const kw_tensor& so
     identity = fmt::format("file {}+{}", number, bytes.data() - file->bytes.data());
   }
   // Any other address may come to hold new weights while a plan for the old ones lives.
-  if (!file) identity = fmt::format("{}", Hash({bytes}));
+  if (!file) identity = Hash({bytes});
 
   const std::string key = fmt::format("{} {} {} {} {}", form, source.dtype, Format(Shape(source)),
                                       Format(Strides(source)), identity);

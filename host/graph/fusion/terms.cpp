@@ -84,9 +84,9 @@ TermId Terms::Find(const Form& form) const {
   return found == by_form_.end() ? kNoId : found->second;
 }
 
-bool Terms::Attach(Form form, TermId term) {
+void Terms::Attach(Form form, TermId term) {
   const auto [entry, added] = by_form_.try_emplace(std::move(form), term);
-  if (!added && entry->second == term) return false;
+  if (!added && entry->second == term) return;
   // Where two terms turn out to be equal, the later one is what later nodes are built on.
   entry->second = term;
   if (At(term).forms.size() < kMaxForms) At(term).forms.push_back(&entry->first);
@@ -101,7 +101,6 @@ bool Terms::Attach(Form form, TermId term) {
     const Vicinity& before = At(At(input).core).vicinity;
     for (size_t i = step; i < vicinity.size(); ++i) vicinity[i] |= before[i - step];
   }
-  return true;
 }
 
 uint64_t Terms::BitOf(const Op* op) {

@@ -57,8 +57,8 @@ class Terms {
 
   TermId AddCore(kw_dtype dtype, Ints shape);
   TermId Find(const Form& form) const;
-  // Records that `form` computes `term`. False if that was known.
-  bool Attach(Form form, TermId term);
+  // Records that `form` computes `term`.
+  void Attach(Form form, TermId term);
 
   // The term of that core, factor and layout.
   TermId Lens(TermId core, double factor, kw_tensor layout, int64_t offset);
