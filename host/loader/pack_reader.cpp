@@ -2,7 +2,6 @@
 
 #include "loader/instance.h"
 #include "loader/reason.h"
-#include "loader/registry.h"
 
 namespace keyway::host {
 

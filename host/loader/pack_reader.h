@@ -16,4 +16,8 @@ Status CheckPack(const Pack& pack);
 // The part of that which concerns `host_features`.
 Status CheckHostFeatures(const Pack& pack);
 
+// Lowers and checks a library's contracts, adding its ops to `catalogue`. Its error is no refusal,
+// but a published one that names the file, the cause and the remedy.
+Result<Pack> ReadPack(const fs::path& library, Catalogue& catalogue);
+
 }  // namespace keyway::host

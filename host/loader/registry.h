@@ -66,8 +66,4 @@ class Registry {
   std::vector<std::pair<std::string, std::string>> trial_records_;  // By their names in the cache.
 };
 
-// Reads and checks a library's contracts, adding its ops to `catalogue`, and runs none of its code.
-// The error names the file, the cause and the remedy.
-Result<Pack> ReadPack(const fs::path& library, Catalogue& catalogue);
-
 }  // namespace keyway::host

@@ -2,6 +2,7 @@
 #include "fixture.h"
 
 #include "core/text.h"
+#include "loader/pack_reader.h"
 
 namespace keyway::host {
 namespace {

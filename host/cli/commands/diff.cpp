@@ -7,6 +7,7 @@
 #include "cli/command.h"
 #include "cli/output.h"
 #include "dispatch/reports.h"
+#include "loader/pack_reader.h"
 
 namespace keyway::cli {
 namespace {

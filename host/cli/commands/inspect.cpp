@@ -9,6 +9,7 @@
 #include "dispatch/reports.h"
 #include "io/tensor_file.h"
 #include "keyway/cpp/scalar.hpp"
+#include "loader/pack_reader.h"
 
 namespace keyway::cli {
 namespace {
