@@ -154,9 +154,8 @@ class Validator {
   }
 
   bool HasErrors(size_t from) const {
-    return std::ranges::any_of(std::span(validation_.findings).subspan(from), [](auto& located) {
-      return located.finding.kind != Finding::Kind::kWarning;
-    });
+    return !std::ranges::all_of(std::span(validation_.findings).subspan(from),
+                                &host::LocatedFinding::is_warning);
   }
 
   void Record(const host::Pack& pack) {

@@ -1,11 +1,10 @@
 #include "graph/access.h"
 
 #include "dispatch/transfer.h"
+#include "keyway/cpp/scalar.hpp"
 
 namespace keyway::host {
 namespace {
-
-bool IsBlockType(kw_dtype dtype) { return KW_BLOCK_LENGTH(dtype) > 1; }
 
 Result<kw_tensor> Readable(const Graph& graph, TensorId id) {
   const kw_tensor tensor = graph.Located(id);
@@ -66,7 +65,7 @@ Result<OwnedTensor> Converted(const Dispatcher& host, const kw_tensor& tensor, k
   const Device device = KW_TRY(host.registry().devices().Open(tensor.device));
   if (tensor.dtype == dtype) return DenseCopy(device, tensor);
   if (!device.is_cpu()) return Converted(host, KW_TRY(DenseCopy(device, tensor)).view, dtype);
-  const bool decodes = IsBlockType(tensor.dtype), encodes = IsBlockType(dtype);
+  const bool decodes = kw::IsBlock(tensor.dtype), encodes = kw::IsBlock(dtype);
   if ((decodes || encodes) && tensor.dtype != KW_F32 && dtype != KW_F32)
     return Converted(host, KW_TRY(Converted(host, tensor, KW_F32)).view, dtype);
 

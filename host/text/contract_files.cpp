@@ -18,16 +18,12 @@ int CountOf(std::string_view field, const v1::Contracts& contracts) {
                                : static_cast<int>(contracts.has_provider());
 }
 
-bool IsWarning(const LocatedFinding& located) {
-  return located.finding.kind == Finding::Kind::kWarning;
-}
-
 }  // namespace
 
 std::string Format(const LocatedFinding& located) {
   return fmt::format("{}{}: {} [{}]: {}", located.file,
                      located.line > 0 ? fmt::format(":{}", located.line) : "",
-                     IsWarning(located) ? "warning" : "error", Name(located.finding.level),
+                     located.is_warning() ? "warning" : "error", Name(located.finding.level),
                      located.finding.message);
 }
 
@@ -135,7 +131,7 @@ ContractFiles::Checked ContractFiles::Check(Catalogue& catalogue,
 
 Result<std::string> ContractFiles::Serialize(Catalogue catalogue) const {
   const Checked checked = Check(catalogue);
-  if (!std::ranges::all_of(checked.findings, IsWarning)) {
+  if (!std::ranges::all_of(checked.findings, &LocatedFinding::is_warning)) {
     return Error{
         KW_BAD_DATA,
         Join(Collect(checked.findings, [](auto& finding) { return Format(finding); }), "\n")};

@@ -12,6 +12,8 @@
 namespace keyway::host {
 
 struct LocatedFinding {
+  bool is_warning() const { return finding.kind == Finding::Kind::kWarning; }
+
   Finding finding;
   std::string file;
   int line = 0;  // From 1; 0 if the finding is about the whole file.

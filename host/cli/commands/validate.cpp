@@ -14,10 +14,6 @@ namespace {
 using host::Level;
 using host::LocatedFinding;
 
-bool IsWarning(const LocatedFinding& located) {
-  return located.finding.kind == host::Finding::Kind::kWarning;
-}
-
 std::vector<std::string> AllLevels() {
   const auto levels = {Level::kSchema, Level::kSignature, Level::kShape, Level::kDType,
                        Level::kBench};
@@ -30,7 +26,7 @@ void PrintAsJson(const std::vector<LocatedFinding>& findings) {
     report.push_back({{"file", located.file},
                       {"line", located.line},
                       {"level", Name(located.finding.level)},
-                      {"severity", IsWarning(located) ? "warning" : "error"},
+                      {"severity", located.is_warning() ? "warning" : "error"},
                       {"field", located.finding.where},
                       {"message", located.finding.message}});
   }
@@ -59,7 +55,7 @@ Result<Exit> Validate(const Arguments& arguments) {
   for (LocatedFinding& located : findings) {
     if (arguments.Has("--strict")) located.finding.kind = host::Finding::Kind::kError;
   }
-  const size_t warnings = std::ranges::count_if(findings, IsWarning);
+  const size_t warnings = std::ranges::count_if(findings, &LocatedFinding::is_warning);
   const size_t errors = findings.size() - warnings;
 
   if (arguments.Has("--verbose")) {
