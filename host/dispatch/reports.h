@@ -18,13 +18,14 @@ Json ProvidersReport(const Dispatcher& host);
 Json DevicesReport(const Registry& registry);
 
 // name family status kernel_class provider doc reference_api, inputs and outputs (name dtype shape
-// doc optional variadic updates), attributes (name type default optional choices doc),
-// combinations, rules, tolerance, recipes and gradients (the lines of each), commutative,
-// workloads. For every op if `op` is empty.
+// doc optional; variadic for an input; when tolerance partial updates for an output), attributes
+// (name type default optional choices doc), combinations, lets, rules, tolerance, recipes and
+// gradients (the lines of each), commutative, workloads. For every op if `op` is empty.
 Result<Json> OpsReport(const Catalogue& catalogue, std::string_view op);
 
-// op dtypes device provider entry_point rank state reason priority revision when. By key, in rank
-// order, from 1; a kernel that cannot be chosen has a null rank. For every op if `op` is empty.
+// op dtypes device provider entry_point rank state reason priority precision source revision when.
+// By key, in rank order, from 1; a kernel that cannot be chosen has a null rank. For every op if
+// `op` is empty.
 Result<Json> KernelsReport(const Dispatcher& host, std::string_view op);
 
 // provider entry_point chosen reason state; the chosen one also has workspace, threads and copies,
