@@ -37,6 +37,17 @@ tbody { border-top: 1px solid #8884; }
 <h1>Keyway benchmarks</h1>
 )";
 
+// "1.25 ms"
+std::string FormatSeconds(double seconds) {
+  for (const auto& [unit, name] : {std::pair{1e-9, "ns"}, {1e-6, "us"}, {1e-3, "ms"}}) {
+    if (seconds < 999.5 * unit) return fmt::format("{:.3g} {}", seconds / unit, name);
+  }
+  return fmt::format("{:.2f} s", seconds);
+}
+
+// The roofs are the CPU's, and a run on an accelerator measures none of them.
+bool HasRoofs(const Roofline& roofline) { return !roofline.bandwidths().empty(); }
+
 class Page {
  public:
   Page(Roofline& roofline, const DTypes& dtypes) : roofline_(roofline), dtypes_(dtypes) {}
@@ -104,6 +115,7 @@ class Page {
 
   // One roof for the smallest working set that was measured, and one for the largest.
   Plot WithRoofs(Plot plot) {
+    if (!HasRoofs(roofline_)) return plot;
     const double peak = roofline_.FlopsPerSecond() / kGiga;
     const auto& bandwidths = roofline_.bandwidths();
     double left = peak / (bandwidths.begin()->second / kGiga) / 2,
@@ -123,6 +135,7 @@ class Page {
   }
 
   Plot WithBandwidths(Plot plot) const {
+    if (!HasRoofs(roofline_)) return plot;
     Plot::Line& roof = plot.lines.emplace_back(Plot::Line{{}, "measured bandwidth"});
     for (const auto& [size, bandwidth] : roofline_.bandwidths())
       roof.points.push_back({size / kMebi, bandwidth / kGiga});
@@ -136,13 +149,6 @@ class Page {
 
 }  // namespace
 
-std::string FormatSeconds(double seconds) {
-  for (const auto& [unit, name] : {std::pair{1e-9, "ns"}, {1e-6, "us"}, {1e-3, "ms"}}) {
-    if (seconds < 999.5 * unit) return fmt::format("{:.3g} {}", seconds / unit, name);
-  }
-  return fmt::format("{:.2f} s", seconds);
-}
-
 std::string HtmlReport(std::span<const Benchmark> benchmarks, Roofline& roofline,
                        const DTypes& dtypes, int threads) {
   std::map<std::string, std::vector<const Benchmark*>> classes;
@@ -150,13 +156,14 @@ std::string HtmlReport(std::span<const Benchmark> benchmarks, Roofline& roofline
     if (!benchmark.entries.empty())
       classes[benchmark.workload.call.op->kernel_class].push_back(&benchmark);
   }
-  std::string html = fmt::format(
-      "{}<p>Threads: {}. Measured peak: {:.0f} GFLOP/s in f32. Each time is the best of an "
-      "interleaved run. "
-      "<i>Roofline</i> is the time that the peak, or the bandwidth at the workload's own size, "
-      "would allow, "
-      "as a share of the time taken.</p>\n",
-      kHead, threads, roofline.FlopsPerSecond() / kGiga);
+  std::string html = fmt::format("{}<p>", kHead);
+  if (HasRoofs(roofline)) {
+    html += fmt::format("Threads: {}. Measured peak: {:.0f} GFLOP/s in f32. ", threads,
+                        roofline.FlopsPerSecond() / kGiga);
+  }
+  html +=
+      "Each time is the best of an interleaved run. <i>Roofline</i> is the time that the peak, or "
+      "the bandwidth at the workload's own size, would allow, as a share of the time taken.</p>\n";
   Page page(roofline, dtypes);
   for (const auto& [name, members] : classes) html += page.Section(name, members);
   return html + "</html>\n";

@@ -8,9 +8,6 @@
 
 namespace keyway::host {
 
-// "1.25 ms"
-std::string FormatSeconds(double seconds);
-
 std::string HtmlReport(std::span<const Benchmark> benchmarks, Roofline& roofline,
                        const DTypes& dtypes, int threads);
 

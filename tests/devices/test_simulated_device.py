@@ -100,6 +100,15 @@ def test_bench_times_a_device_without_transfers(keyway, monkeypatch):
     assert 0 < row["seconds"] < 0.2
 
 
+@pytest.mark.parametrize("op", ["neg", "contiguize"], ids=["computing", "moving"])
+def test_the_report_of_a_device_has_none_of_the_cpus_roofs(keyway, tmp_path, op):
+    rows = keyway.json("bench", op, "f32[8,8]", "--device", "ext", "--report", "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert page.count("<circle") == len(rows) > 0
+    assert "<polyline" not in page
+    assert "Measured peak" not in page
+
+
 def test_host_tensors_stay_until_timings_say_otherwise(explain):
     rows = explain("relu", LARGE)
     assert rows["cpu"]["chosen"]
