@@ -7,7 +7,7 @@
 
 #include "contract/call_text.h"
 #include "dispatch/dispatcher.h"
-#include "evidence/resize.h"
+#include "evidence/effort.h"
 #include "evidence/roofline.h"
 
 namespace keyway::host {

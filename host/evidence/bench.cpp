@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "contract/call_text.h"
+#include "evidence/effort.h"
 #include "evidence/examiner.h"
 #include "evidence/recipe_steps.h"
-#include "evidence/resize.h"
 
 namespace keyway::host {
 namespace {

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "evidence/effort.h"
 #include "evidence/random.h"
-#include "evidence/resize.h"
 #include "keyway/cpp/scalar.hpp"
 #include "loader/launch.h"
 

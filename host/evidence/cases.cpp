@@ -6,6 +6,7 @@
 
 #include "contract/call_text.h"
 #include "core/hash.h"
+#include "evidence/effort.h"
 #include "evidence/inputs.h"
 #include "evidence/resize.h"
 #include "evidence/sketch.h"

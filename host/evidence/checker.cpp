@@ -1,6 +1,7 @@
 #include "evidence/checker.h"
 
 #include "evidence/definition.h"
+#include "evidence/effort.h"
 #include "evidence/judge.h"
 #include "evidence/random.h"
 #include "keyway/cpp/scalar.hpp"

@@ -7,6 +7,7 @@
 
 #include "contract/call_text.h"
 #include "evidence/conformance.h"
+#include "evidence/effort.h"
 #include "evidence/recipe_steps.h"
 #include "evidence/resize.h"
 #include "evidence/store.h"

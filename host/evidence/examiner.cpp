@@ -2,6 +2,7 @@
 
 #include "contract/call_text.h"
 #include "evidence/checker.h"
+#include "evidence/effort.h"
 #include "evidence/helper_mode.h"
 #include "evidence/stopwatch.h"
 #include "keyway/evidence.pb.h"

@@ -10,6 +10,7 @@
 
 #include "contract/call_text.h"
 #include "evidence/checker.h"
+#include "evidence/effort.h"
 #include "evidence/stopwatch.h"
 #include "keyway/evidence.pb.h"
 

@@ -6,9 +6,9 @@
 #include <cstring>
 #include <unordered_set>
 
+#include "evidence/effort.h"
 #include "evidence/formats.h"
 #include "evidence/random.h"
-#include "evidence/resize.h"
 #include "keyway/cpp/scalar.hpp"
 
 namespace keyway::host {

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "evidence/effort.h"
 #include "evidence/formats.h"
-#include "evidence/resize.h"
 #include "keyway/cpp/scalar.hpp"
 
 namespace keyway::host {

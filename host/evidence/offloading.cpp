@@ -1,7 +1,7 @@
 #include "evidence/offloading.h"
 
 #include "contract/call_text.h"
-#include "evidence/resize.h"
+#include "evidence/effort.h"
 #include "evidence/store.h"
 
 namespace keyway::host {

@@ -56,34 +56,7 @@ Result<std::vector<OwnedTensor>> Gather(std::vector<OwnedTensor> tensors,
   return tensors;
 }
 
-template <class Combine>
-int64_t FoldSizes(const Call& call, Combine combine) {
-  int64_t result = 0;
-  for (const auto* tensors : {&call.inputs, &call.outputs}) {
-    for (const kw_tensor& tensor : *tensors) {
-      if (Present(tensor)) result = combine(result, kw_numel(&tensor));
-    }
-  }
-  return result;
-}
-
 }  // namespace
-
-double EvalOr(const Expr& expr, const Call& call, double fallback) {
-  if (!expr) return fallback;
-  const Result<Value> value = expr.Eval(call);
-  return value ? value->real : fallback;
-}
-
-int64_t Elements(const Call& call) { return FoldSizes(call, std::plus()); }
-
-int64_t LargestOperand(const Call& call) { return FoldSizes(call, std::ranges::max); }
-
-double Effort(const Call& call) {
-  // An element is made, widened, placed and compared, besides what the op does with it.
-  constexpr double kPerElement = 8;
-  return EvalOr(call.op->flops, call, 0) / 2 + kPerElement * static_cast<double>(Elements(call));
-}
 
 bool SameAttributes(const Call& a, const Call& b) {
   return std::ranges::equal(a.attributes, b.attributes, [](const Value& x, const Value& y) {
@@ -97,15 +70,16 @@ std::optional<kw_tensor> Reshaped(const kw_tensor& tensor, kw_dtype dtype, Ints 
   if (IsContiguous(tensor)) return *reshaped;
   std::vector<int> inner_first;
   for (int axis = tensor.rank - 1; axis >= 0; --axis) inner_first.push_back(axis);
-  std::ranges::stable_sort(inner_first, {},
-                           [&](int axis) { return std::abs(tensor.strides[axis]); });
+  // An axis of length one may have any stride.
+  const auto span = [&](int axis) { return std::abs(std::max(tensor.strides[axis], -INT64_MAX)); };
+  std::ranges::stable_sort(inner_first, {}, span);
   int64_t was = KW_BLOCK_BYTES(tensor.dtype), now = KW_BLOCK_BYTES(dtype);
   for (const int axis : inner_first) {
     const int64_t stride = tensor.strides[axis];
-    if (std::abs(stride) > was && Steps(tensor, axis) > 1) now *= 2;
+    if (span(axis) > was && Steps(tensor, axis) > 1) now *= 2;
     reshaped->strides[axis] = stride == 0 ? 0 : stride < 0 ? -now : now;
     if (stride == 0) continue;
-    was = std::max(was, std::abs(stride) * Steps(tensor, axis));
+    was = std::max(was, span(axis) * Steps(tensor, axis));
     now *= std::max<int64_t>(Steps(*reshaped, axis), 1);
   }
   return *reshaped;

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "evidence/resize.h"
+#include "evidence/effort.h"
 #include "evidence/stopwatch.h"
 
 namespace keyway::host {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "evidence/cases.h"
+#include "evidence/effort.h"
 #include "evidence/inputs.h"
 #include "evidence/random.h"
 #include "evidence/resize.h"

@@ -4,9 +4,9 @@
 
 #include "contract/call_text.h"
 #include "evidence/bench.h"
+#include "evidence/effort.h"
 #include "evidence/examiner.h"
 #include "evidence/recipe_steps.h"
-#include "evidence/resize.h"
 #include "evidence/shape_class.h"
 #include "evidence/spread.h"
 #include "evidence/store.h"

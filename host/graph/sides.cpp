@@ -3,8 +3,8 @@
 #include <map>
 #include <numeric>
 
+#include "evidence/effort.h"
 #include "evidence/offloading.h"
-#include "evidence/resize.h"
 
 namespace keyway::host {
 namespace {

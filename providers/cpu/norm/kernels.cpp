@@ -1,4 +1,4 @@
-// Lists the norms. They compile together, since Highway alone takes seconds to parse.
+// Lists the norms.
 #include "common/registry.h"
 #include "cpu/norm/backward.h"
 #include "cpu/norm/forward.h"

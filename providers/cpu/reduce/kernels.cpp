@@ -1,4 +1,4 @@
-// Lists the reductions. They compile together, since Highway alone takes seconds to parse.
+// Lists the reductions.
 #include "common/registry.h"
 #include "cpu/reduce/count_equal.h"
 #include "cpu/reduce/cumsum.h"

@@ -1,5 +1,4 @@
-// Lists the softmaxes and losses. They compile together, since Highway alone takes seconds to
-// parse.
+// Lists the softmaxes and losses.
 #include "common/registry.h"
 #include "cpu/softmax/cross_entropy.h"
 #include "cpu/softmax/masked.h"
