@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <cstdio>
@@ -28,7 +29,7 @@ using File = std::unique_ptr<std::FILE, Close>;
 
 }  // namespace
 
-Result<MappedFile> MappedFile::Open(const fs::path& path) {
+Result<MappedFile> MappedFile::Open(const fs::path& path, size_t most_bytes) {
   // Checked first, since opening a pipe would wait for a writer.
   struct stat status {};
   if (stat(path.c_str(), &status) != 0) return SystemError(path, "open it");
@@ -38,9 +39,13 @@ Result<MappedFile> MappedFile::Open(const fs::path& path) {
   }
   const File file(std::fopen(path.c_str(), "rbe"));
   if (!file || fstat(fileno(file.get()), &status) != 0) return SystemError(path, "open it");
-  const auto size = static_cast<size_t>(status.st_size);
+  const auto size = std::min(static_cast<size_t>(status.st_size), most_bytes);
   if (size == 0) return MappedFile{};
   void* const base = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
+  if (base == MAP_FAILED && errno == ENOMEM) {
+    return Fail(KW_FAILED, "{}: cannot map its {} bytes; raise the limit on address space",
+                path.string(), size);
+  }
   if (base == MAP_FAILED) return SystemError(path, "map it");
   return MappedFile{{static_cast<const char*>(base), size},
                     {base, [size](void* start) { munmap(start, size); }}};

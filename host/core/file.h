@@ -1,6 +1,7 @@
 // Reading files without copying them, and replacing them without a moment in between.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <span>
@@ -14,7 +15,8 @@ namespace fs = std::filesystem;
 
 // A whole file, mapped read-only. Copies share the mapping.
 struct MappedFile {
-  static Result<MappedFile> Open(const fs::path& path);
+  // Maps no more than the first `most_bytes`. To enforce a limit, ask for one byte over it.
+  static Result<MappedFile> Open(const fs::path& path, size_t most_bytes = SIZE_MAX);
 
   std::string_view bytes;
   std::shared_ptr<const void> mapping;

@@ -81,7 +81,7 @@ Result<Lockfile> Follow(const v1::Lockfile& stored, const Registry& registry) {
 }  // namespace
 
 Result<Lockfile> Lockfile::Read(const fs::path& path, const Registry& registry) {
-  const MappedFile file = KW_TRY(MappedFile::Open(path));
+  const MappedFile file = KW_TRY(MappedFile::Open(path, kMaxBytes + 1));
   if (file.bytes.size() > kMaxBytes)
     return Fail(KW_LIMIT, "{}: is over the limit of {} MiB for a lockfile", path.string(),
                 kMaxBytes >> 20);

@@ -56,7 +56,7 @@ struct ContractFiles::State {
   }
 
   void AddFile(const fs::path& path) {
-    const Result<MappedFile> mapped = MappedFile::Open(path);
+    const Result<MappedFile> mapped = MappedFile::Open(path, kMaxContractBytes + 1);
     if (!mapped) return Report(path, 0, mapped.error().message.substr(path.string().size() + 2));
     if (mapped->bytes.size() > kMaxContractBytes) {
       return Report(path, 0,

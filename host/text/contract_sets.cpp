@@ -14,7 +14,7 @@ namespace {
 enum class Content : uint8_t { kUnreadable, kCatalogue, kPartOfPack, kProvider };
 
 Content ContentOf(const fs::path& path) {
-  const Result<MappedFile> file = MappedFile::Open(path);
+  const Result<MappedFile> file = MappedFile::Open(path, kMaxContractBytes + 1);
   if (!file || file->bytes.size() > kMaxContractBytes) return Content::kUnreadable;
   const Result<std::string> bytes = ContractText().Parse(file->bytes);
   v1::Contracts contracts;
