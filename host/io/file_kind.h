@@ -9,6 +9,8 @@
 namespace keyway::host {
 
 inline constexpr uint64_t kMaxHeaderBytes = 100'000'000;
+// Of tensors, and of metadata. Each takes far more memory than it does header.
+inline constexpr uint64_t kMostEntries = 1 << 18;
 
 struct FileKind {
   std::string_view extension;
@@ -19,9 +21,10 @@ struct FileKind {
   Result<std::string> (*spell)(kw_dtype dtype, const DTypes& dtypes);
   // All that comes before the tensors' bytes, which follow in the order that it leaves them in.
   Result<std::string> (*header)(FileContents& contents);
-  // Null for a kind that is never split. Otherwise the paths of all the parts, in order, if the
-  // file is one of several.
-  Result<std::vector<fs::path>> (*parts)(const fs::path& path, const FileContents& contents);
+  // Null for a kind that is never split. Otherwise the paths of the first `most` parts, in order,
+  // if the file is one of several.
+  Result<std::vector<fs::path>> (*parts)(const fs::path& path, const FileContents& contents,
+                                         size_t most);
 };
 
 // A row of a kind's table of dtypes.

@@ -2,7 +2,6 @@
 // several such files.
 #include <algorithm>
 #include <bit>
-#include <limits>
 #include <set>
 
 #include "core/text.h"
@@ -16,8 +15,6 @@ constexpr std::string_view kMagic = "GGUF";
 // Version 3 only added big-endian files to version 2.
 constexpr uint32_t kOldestVersion = 2, kVersion = 3;
 constexpr uint64_t kDefaultAlignment = 32, kLargestAlignment = 1 << 24;
-// Of tensors, and of metadata. Each takes far more memory than it does header.
-constexpr uint64_t kMostEntries = 1 << 18;
 // An entry with an empty name, and no dims or a value of one byte.
 constexpr uint64_t kLeastTensorBytes = 24, kLeastMetadatumBytes = 13;
 
@@ -153,6 +150,10 @@ Result<std::string> Spell(kw_dtype dtype, const DTypes& dtypes) {
 }
 
 Result<std::string> WriteHeader(FileContents& contents) {
+  if (contents.tensors.size() > kMostEntries) {
+    return Fail(KW_LIMIT, "would be over the limit of {} tensors; write to another file",
+                kMostEntries);
+  }
   contents.alignment = KW_TRY(AlignmentOf(contents));
   std::string header(kMagic);
   AppendNumber(header, kVersion);
@@ -177,14 +178,19 @@ Result<std::string> WriteHeader(FileContents& contents) {
 }
 
 // Parts lie side by side, and are named as in "model-00001-of-00003.gguf".
-Result<std::vector<fs::path>> PartsOf(const fs::path& path, const FileContents& contents) {
-  constexpr uint64_t kMostParts = std::numeric_limits<uint16_t>::max();
+Result<std::vector<fs::path>> PartsOf(const fs::path& path, const FileContents& contents,
+                                      size_t most) {
+  // Each is mapped, and by default a process may have 65,530 mappings in all.
+  constexpr uint64_t kMostParts = 4096;
   const uint64_t count = KW_TRY(Setting(contents, "split.count", 1));
   std::vector<fs::path> parts;
   if (count <= 1) return parts;
   const uint64_t own = KW_TRY(Setting(contents, "split.no", 0));
-  if (own >= count || count > kMostParts)
-    return Corrupt("claims to be part {} of {}", own + 1, count);
+  if (own >= count) return Corrupt("claims to be part {} of {}", own + 1, count);
+  if (count > kMostParts) {
+    return Fail(KW_LIMIT, "is split into {} parts, over the limit of {}; merge them", count,
+                kMostParts);
+  }
 
   const auto ending = [&](uint64_t part) {
     return fmt::format("-{:05}-of-{:05}{}", part + 1, count, path.extension().string());
@@ -194,7 +200,7 @@ Result<std::vector<fs::path>> PartsOf(const fs::path& path, const FileContents& 
     return Fail(KW_BAD_DATA, "is part {} of {} of a split model; rename it to end in \"{}\"",
                 own + 1, count, ending(own));
   }
-  while (parts.size() < count) {
+  while (parts.size() < count && parts.size() < most) {
     const fs::path& part =
         parts.emplace_back(name.substr(0, name.size() - ending(own).size()) + ending(parts.size()));
     if (std::error_code ignored; !fs::exists(part, ignored)) {

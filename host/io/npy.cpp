@@ -57,19 +57,6 @@ class Literal {
     return Take("False") ? std::optional(false) : std::nullopt;
   }
 
-  std::optional<std::vector<int64_t>> Tuple() {
-    const std::optional<std::string_view> inside = Between("(", ')');
-    if (!inside) return std::nullopt;
-    std::vector<int64_t> items;
-    for (std::string_view item : Split(*inside, ",")) {
-      if (item.ends_with('L')) item.remove_suffix(1);  // Written by Python 2.
-      const std::optional<int64_t> number = ParseNumber<int64_t>(item);
-      if (!number) return std::nullopt;
-      items.push_back(*number);
-    }
-    return items;
-  }
-
  private:
   std::string_view rest_;
 };
@@ -86,7 +73,7 @@ Result<Header> ParseHeader(std::string_view text) {
                                "64-bit integers; save it again with numpy.save");
   std::optional<std::string_view> descr;
   std::optional<bool> fortran_order;
-  std::optional<std::vector<int64_t>> shape;
+  std::optional<std::string_view> dims;
   Literal literal(text);
   if (!literal.Take("{")) return malformed;
   while (!literal.Take("}")) {
@@ -97,11 +84,23 @@ Result<Header> ParseHeader(std::string_view text) {
     }
     if (key == "descr") descr = literal.String();
     if (key == "fortran_order") fortran_order = literal.Bool();
-    if (key == "shape") shape = literal.Tuple();
+    if (key == "shape") dims = literal.Between("(", ')');
     literal.Take(",");
   }
-  if (!descr || descr->empty() || !fortran_order || !shape) return malformed;
-  return Header{*descr, *fortran_order, std::move(*shape)};
+  if (!descr || descr->empty() || !fortran_order || !dims) return malformed;
+
+  // Counted first, since a list of them takes far more memory than their text.
+  const auto rank = std::ranges::count(*dims, ',') + (Trim(*dims).ends_with(',') ? 0 : 1);
+  if (rank > KW_MAX_RANK)
+    return Fail(KW_LIMIT, "rank {} is over the limit of {}", rank, KW_MAX_RANK);
+  Header header{*descr, *fortran_order};
+  for (std::string_view dim : Split(*dims, ",")) {
+    if (dim.ends_with('L')) dim.remove_suffix(1);  // Written by Python 2.
+    const std::optional<int64_t> number = ParseNumber<int64_t>(dim);
+    if (!number) return malformed;
+    header.shape.push_back(*number);
+  }
+  return header;
 }
 
 Result<kw_tensor> Geometry(const Header& header) {

@@ -5,6 +5,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "core/text.h"
 #include "io/file_kind.h"
 
 namespace keyway::host {
@@ -28,6 +29,39 @@ constexpr std::array<Spelling, 12> kDTypes = {{{"F64", KW_F64},
                                                {"U8", KW_U8},
                                                {"U32", KW_U32},
                                                {"BOOL", KW_BOOL}}};
+
+// Parsed JSON takes up to 80 times the memory of its text, so the text is measured first. Whether
+// it is well formed is left to the parser.
+Status CheckExtent(std::string_view text) {
+  // A tensor of rank 8 takes 14 values.
+  constexpr uint64_t kDeepest = 16, kMostValues = 16 * kMostEntries;
+  std::array<uint64_t, kDeepest + 1> entries{};  // Of what is open at each depth.
+  uint64_t depth = 0, values = 0;
+  bool quoted = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') quoted = !quoted;
+    if (quoted) {
+      if (c == '\\') ++i;
+      continue;
+    }
+    if ((c == '}' || c == ']') && depth > 0) --depth;
+    if (c == '{' || c == '[') {
+      if (++depth > kDeepest)
+        return Fail(KW_LIMIT, "its header nests deeper than the limit of {}", kDeepest);
+      entries[depth] = 0;
+    } else if (c != ',') {
+      continue;
+    }
+    if (++entries[depth] > kMostEntries) {
+      return Fail(KW_LIMIT, "its header is over the limit of {} {}; split it", kMostEntries,
+                  depth == 1 ? "tensors" : "entries in one list or object");
+    }
+    if (++values > kMostValues)
+      return Fail(KW_LIMIT, "its header is over the limit of {} values; split it", kMostValues);
+  }
+  return {};
+}
 
 Result<std::vector<int64_t>> Sizes(const json& entry, const char* field) {
   const auto is_size = [](const json& item) {
@@ -73,6 +107,8 @@ Result<StoredTensor> ParseEntry(const std::string& name, const json& entry, std:
 
 Result<FileContents> Parse(std::string_view file, const DTypes& /*dtypes*/) {
   const auto [text, data] = KW_TRY(SplitHeader(file, kLengthSize));
+  if (!Trim(text).starts_with('{')) return Corrupt("its header is not a JSON object");
+  KW_TRY(CheckExtent(text));
   const json header = json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) return Corrupt("its header is not a JSON object");
   FileContents contents;
@@ -117,6 +153,7 @@ Result<std::string> WriteHeader(FileContents& contents) {
   }
   try {
     std::string text = header.dump();
+    KW_TRY(CheckExtent(text).In("cannot add to it"));
     text.append(Padding(text.size(), kAlignment), ' ');
     return WithLength(text, kLengthSize);
   } catch (const json::type_error&) {

@@ -97,6 +97,10 @@ Result<PendingFile> WriteFile(std::span<const TensorToWrite* const> tensors, con
   }
 
   const std::string header = KW_TRY(kind.header(contents).In(path.string()));
+  if (header.size() > kMaxHeaderBytes) {
+    return Fail(KW_LIMIT, "{}: its header would be over the limit of 100 MB; write to another file",
+                path.string());
+  }
   const std::string zeros(contents.alignment, '\0');
   std::vector<std::string_view> pieces;
   const auto add = [&](std::string_view bytes) {
@@ -112,7 +116,11 @@ Result<PendingFile> WriteFile(std::span<const TensorToWrite* const> tensors, con
 
 Result<FileContents> TensorFile::Map(const fs::path& path, const DTypes& dtypes) {
   const std::string_view bytes = files_->emplace_back(KW_TRY(MappedFile::Open(path))).bytes;
-  streams_.emplace_back(std::fopen(path.c_str(), "rbe"), [](std::FILE* stream) {
+  // A process may often open only 1,024 files. Copy() reads any further parts from their mappings.
+  constexpr size_t kMostStreams = 128;
+  std::FILE* const opened =
+      streams_.size() < kMostStreams ? std::fopen(path.c_str(), "rbe") : nullptr;
+  streams_.emplace_back(opened, [](std::FILE* stream) {
     if (stream != nullptr) std::fclose(stream);
   });
   KW_TRY(CheckNotMistaken(bytes).In(path.string()));
@@ -125,14 +133,17 @@ Result<TensorFile> TensorFile::Open(const fs::path& path, const DTypes& dtypes) 
   opened.path_ = path;
   opened.contents_ = KW_TRY(opened.Map(path, dtypes));
   if (kind.parts == nullptr) return opened;
-  const std::vector<fs::path> parts = KW_TRY(kind.parts(path, opened.contents_).In(path.string()));
+  const std::vector<fs::path> parts =
+      KW_TRY(kind.parts(path, opened.contents_, SIZE_MAX).In(path.string()));
   if (parts.empty()) return opened;
 
   TensorFile whole;
   whole.path_ = path;
   for (const fs::path& part : parts) {
     FileContents contents = KW_TRY(whole.Map(part, dtypes));
-    if (KW_TRY(kind.parts(part, contents).In(part.string())) != parts) {
+    // The first part's name settles those of the rest.
+    const std::vector<fs::path> first = KW_TRY(kind.parts(part, contents, 1).In(part.string()));
+    if (first.empty() || first.front() != parts.front()) {
       return Corrupt("{}: is not a part of the same model as {}", part.string(), path.string());
     }
     // Only the first has the model's metadata.

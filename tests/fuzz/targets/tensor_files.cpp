@@ -50,7 +50,7 @@ bool ParseFile(std::string_view input) {
   for (const host::Metadatum& item : contents->metadata) {
     if (!item.type.empty()) static_cast<void>(host::gguf::Decode(item));
   }
-  if (kKind.parts != nullptr) static_cast<void>(kKind.parts("model.gguf", *contents));
+  if (kKind.parts != nullptr) static_cast<void>(kKind.parts("model.gguf", *contents, SIZE_MAX));
   constexpr size_t kPage = 4096;  // More padding would only slow the search.
   if (contents->alignment <= kPage) CheckRewritten(kKind, *contents);
   return true;
