@@ -15,6 +15,8 @@ namespace {
 
 // Calls keep a bit for each input and attribute.
 constexpr int kMostNames = 64;
+// Every expression searches these, so they must not be as many as the expressions can be.
+constexpr int kMostLets = 256, kMostChoices = 256;
 
 void Require(bool present, std::string_view field, const Reporter& report) {
   if (!present) report.Reject(Level::kSchema, "`{}` is missing; add it", field);
@@ -22,6 +24,12 @@ void Require(bool present, std::string_view field, const Reporter& report) {
 
 void Forbid(bool present, std::string_view field, std::string_view why, const Reporter& report) {
   if (present) report.At(field).Reject(Level::kSchema, "`{}` {}", field, why);
+}
+
+bool CheckCount(int count, int most, std::string_view field, const Reporter& report) {
+  if (count <= most) return true;
+  report.Add(Level::kSchema, Fail(KW_LIMIT, "`{}` is over the limit of {} entries", field, most));
+  return false;
 }
 
 void CheckTolerance(const v1::Tolerance& tolerance, const Reporter& report) {
@@ -63,6 +71,7 @@ void CheckAttribute(const v1::Attribute& attribute, const Reporter& report) {
   const bool is_enum = attribute.type() == v1::Attribute::ENUM;
   Require(!is_enum || !attribute.choices().empty(), "choices", report);
   Forbid(!is_enum && !attribute.choices().empty(), "choices", "is only for an ENUM", report);
+  CheckCount(attribute.choices_size(), kMostChoices, "choices", report);
   Forbid(attribute.optional() && attribute.has_default_(), "optional",
          "and `default` exclude each other", report);
 }
@@ -71,10 +80,7 @@ void CheckAttribute(const v1::Attribute& attribute, const Reporter& report) {
 template <class Items, class Check>
 void CheckNamed(const Items& items, std::string_view field, std::set<std::string>& taken,
                 const Reporter& report, Check check) {
-  if (items.size() > kMostNames) {
-    return report.Add(Level::kSchema,
-                      Fail(KW_LIMIT, "`{}` is over the limit of {} entries", field, kMostNames));
-  }
+  if (!CheckCount(items.size(), kMostNames, field, report)) return;
   for (int i = 0; i < items.size(); ++i) {
     const Reporter at = report.At(field, i);
     const std::string& name = items[i].name();
@@ -141,6 +147,7 @@ bool CheckOpSchema(const v1::Op& source, const Reporter& report) {
   CheckNamed(source.attribute(), "attribute", taken, report,
              [](auto& attribute, bool, auto& at) { CheckAttribute(attribute, at); });
   CheckNamed(source.dim(), "dim", taken, report, [](auto&, bool, auto&) {});
+  CheckCount(source.let_size(), kMostLets, "let", report);
   const bool sound = report.problems() == problems && !source.output().empty();
 
   std::set<std::string> workloads;

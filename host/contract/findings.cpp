@@ -1,7 +1,5 @@
 #include "contract/findings.h"
 
-#include <algorithm>
-
 namespace keyway::host {
 
 std::string_view Name(Level level) {
@@ -25,7 +23,8 @@ std::string Reporter::where() const {
 }
 
 void Reporter::Add(Level level, Finding::Kind kind, std::string_view message) const {
-  findings_->push_back({level, kind, where(), fmt::format("{}: {}", origin_->subject, message)});
+  findings_->push_back({level, kind, where(), fmt::format("{}: {}", origin_->subject, message),
+                        problems() + (kind == Finding::Kind::kWarning ? 0 : 1)});
 }
 
 void Reporter::Add(Level level, const Error& error) const {
@@ -37,9 +36,6 @@ void Reporter::Add(Level level, const Error& error) const {
       error.message);
 }
 
-size_t Reporter::problems() const {
-  return findings_->size() -
-         std::ranges::count(*findings_, Finding::Kind::kWarning, &Finding::kind);
-}
+size_t Reporter::problems() const { return findings_->empty() ? 0 : findings_->back().problems; }
 
 }  // namespace keyway::host

@@ -17,6 +17,9 @@
 namespace keyway::host {
 namespace {
 
+// Every look-up of a dtype searches them.
+constexpr int kMostBlockTypes = 256;
+
 // An identifier that may also hold hyphens.
 bool IsProviderName(std::string name) {
   std::replace(name.begin() + (name.empty() ? 0 : 1), name.end(), '-', '_');
@@ -78,9 +81,10 @@ class PackLowering {
     pack_.abi_minor = contracts_.abi_minor();
     if (contracts_.has_provider()) LowerProvider(contracts_.provider());
     for (const v1::Op& op : contracts_.op()) own_ops_.emplace(op.name(), &op);
-    for (int i = 0; i < contracts_.block_type_size(); ++i)
+    for (int i = 0; i < contracts_.block_type_size() && i <= kMostBlockTypes; ++i)
       AddBlockType(contracts_.block_type(i), i);
-    for (int i = 0; i < contracts_.op_size(); ++i) AddOp(contracts_.op(i), i);
+    for (int i = 0; i < contracts_.op_size() && inherited_bytes_ <= kMaxContractBytes; ++i)
+      AddOp(contracts_.op(i), i);
     LinkRecipes(unlinked_, options_.check_workloads, catalogue_, pack_.ops);
     for (int i = 0; i < contracts_.kernel_size() && link_count_ <= kMaxKernels; ++i)
       AddKernel(contracts_.kernel(i), i);
@@ -135,6 +139,11 @@ class PackLowering {
 
   void AddBlockType(const v1::BlockType& source, int index) {
     const Reporter report = About("block_type", index, source.name());
+    if (index == kMostBlockTypes) {
+      return report.Add(Level::kSchema,
+                        Fail(KW_LIMIT, "the provider is over the limit of {} block types; split it",
+                             kMostBlockTypes));
+    }
     if (!IsQualifiedName(source.name()))
       return report.Reject(Level::kSchema, "its name must be letters, digits and underscores");
     if (!source.unknown_fields().empty()) return SkipAsLater(report);
@@ -150,7 +159,7 @@ class PackLowering {
     pack_.block_types.push_back(source.name());
   }
 
-  Result<v1::Op> WithInherited(const v1::Op& source) const {
+  Result<v1::Op> WithInherited(const v1::Op& source) {
     if (!source.has_variant_of()) return source;
     const auto own = own_ops_.find(source.variant_of());
     const v1::Op& parent = own != own_ops_.end()
@@ -160,6 +169,11 @@ class PackLowering {
       return Fail(KW_BAD_DATA,
                   "\"{}\" is itself a variant, and `variant_of` goes one level deep; name \"{}\"",
                   parent.name(), parent.variant_of());
+    }
+    inherited_bytes_ += parent.ByteSizeLong();
+    if (inherited_bytes_ > kMaxContractBytes) {
+      return Fail(KW_LIMIT, "what variants inherit is over the limit of {} MiB; split the provider",
+                  kMaxContractBytes >> 20);
     }
     return Inherit(source, parent);
   }
@@ -276,6 +290,7 @@ class PackLowering {
   // Where each op's first claim is in the pack, until its links are in `links_`.
   std::map<const Op*, std::optional<size_t>> first_claims_;
   size_t link_count_ = 0;
+  size_t inherited_bytes_ = 0;  // Each variant has a copy of its parent.
 };
 
 }  // namespace

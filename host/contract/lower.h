@@ -33,6 +33,7 @@ struct Finding {
   Kind kind;
   std::string where;  // The path of a field, such as "op[3].input[1].dtype".
   std::string message;
+  size_t problems = 0;  // Reporter::problems(), once it was added.
 };
 
 inline constexpr size_t kMaxContractBytes = size_t{16} << 20;

@@ -20,15 +20,18 @@ std::optional<std::vector<EntryText>> SplitEntries(std::string_view text) {
   text = Trim(text);
   if (!text.starts_with('[')) return std::nullopt;
   std::vector<EntryText> entries;
-  int depth = 0;
-  for (size_t i = 0, start = 1; i < text.size() && entries.size() <= KW_MAX_RANK + 1; ++i) {
+  int depth = 0, axes = 0, rests = 0;
+  for (size_t i = 0, start = 1; i < text.size() && rests <= KW_MAX_RANK + 2; ++i) {
     depth += (text[i] == '[' || text[i] == '(') - (text[i] == ']' || text[i] == ')');
     if (depth > 1 || (depth == 1 && text[i] != ',')) continue;
     const std::string_view entry = Trim(text.substr(start, i - start));
     start = i + 1;
     const bool rest = entry.ends_with("...");
-    if (!entry.empty() || depth == 1)
+    // One axis too many is enough for the pattern to be refused.
+    if ((!entry.empty() || depth == 1) && axes <= KW_MAX_RANK) {
       entries.push_back({Trim(entry.substr(0, entry.size() - (rest ? 3 : 0))), rest});
+      ++(rest ? rests : axes);
+    }
     if (depth == 0) return start == text.size() ? std::optional(entries) : std::nullopt;
   }
   return std::nullopt;
@@ -65,7 +68,7 @@ Result<ShapePattern> ParseShapePattern(std::string_view text, std::span<const Sy
   }
   const auto rests = std::ranges::count(pattern.entries, Entry::kRest, &Entry::kind);
   if (std::ssize(pattern.entries) - rests > KW_MAX_RANK)
-    return Fail(KW_LIMIT, "\"{}\" is over the limit of rank {}", text, KW_MAX_RANK);
+    return Fail(KW_LIMIT, "\"{:.200}\" is over the limit of rank {}", text, KW_MAX_RANK);
   // What has no length of its own to match by is compared whole: "x.shape", "[a.shape[:-1]..., N]".
   const auto computed_rest = [](const Entry& entry) {
     return entry.kind == Entry::kRest && entry.computed;

@@ -53,15 +53,15 @@ class Fan {
   }
 
   Status Extend(size_t step, std::vector<OperandDTypes>& keys) {
+    if (keys.size() + dead_ends_ >= kMaxKernels)
+      return Fail(KW_LIMIT, "{} fans out to more than the limit of {} keys", op_.name, kMaxKernels);
     if (step == key_.size()) {
-      if (keys.size() == kMaxKernels)
-        return Fail(KW_LIMIT, "{} fans out to more than the limit of {} keys", op_.name,
-                    kMaxKernels);
       keys.push_back(key_);
       return {};
     }
     const size_t operand = signature_.order[step];
     KW_TRY(FindChoices(operand));
+    if (choices_[operand].empty()) ++dead_ends_;
     for (const kw_dtype dtype : choices_[operand]) {
       key_[operand] = dtype;
       if (operand < op_.inputs.size()) present_.inputs[operand].dtype = dtype;
@@ -88,6 +88,7 @@ class Fan {
   OperandDTypes key_;
   std::vector<std::vector<kw_dtype>> choices_;  // For each operand.
   Call present_;                                // Only says which inputs are present.
+  size_t dead_ends_ = 0;                        // They cost as much as keys.
 };
 
 }  // namespace
@@ -126,6 +127,9 @@ Result<DTypeUnion> DTypeUnion::Parse(std::string_view text, std::span<const std:
                                      const DTypes& dtypes) {
   DTypeUnion parsed;
   parsed.text_ = Trim(text);
+  constexpr int kMostTerms = 256;
+  if (std::ranges::count(text, '|') >= kMostTerms)
+    return Fail(KW_LIMIT, "a union is over the limit of {} terms", kMostTerms);
   for (const std::string_view term : Split(text, "|")) {
     if (const auto name = ArgumentOf("same_as", term)) {
       parsed.terms_.push_back({Term::kSameAs, KW_NONE, KW_TRY(FindOperand(*name, operands))});

@@ -85,7 +85,13 @@ int ContractText::LineOf(std::string_view path) const {
                                             : 0;
     // A list in brackets has one position for all its elements.
     int written = index;
-    while (written > 0 && tree->GetLocation(field, written).line < 0) --written;
+    if (index > 0 && tree->GetLocation(field, index).line < 0) {
+      written = 0;
+      for (int past = index; past - written > 1;) {
+        const int middle = written + (past - written) / 2;
+        (tree->GetLocation(field, middle).line < 0 ? past : written) = middle;
+      }
+    }
     if (const int found = tree->GetLocation(field, written).line; found >= 0) line = found + 1;
     type = field->message_type();
     tree = type != nullptr ? tree->GetTreeForNested(field, index) : nullptr;
