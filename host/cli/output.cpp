@@ -14,6 +14,8 @@ namespace keyway::cli {
 namespace {
 
 constexpr size_t kGap = 2;
+// A longer cell runs over, so that one long name does not pad every other row to its length.
+constexpr size_t kWidest = 256;
 
 struct Column {
   size_t index;
@@ -105,7 +107,7 @@ void Table::Print() const {
   for (const Row& row : rows_) {
     while (columns.size() < row.size()) columns.push_back({columns.size()});
     for (size_t i = 0; i < row.size(); ++i) {
-      columns[i].width = std::max(columns[i].width, row[i].size());
+      columns[i].width = std::max(columns[i].width, std::min(row[i].size(), kWidest));
       columns[i].numeric = columns[i].numeric && LooksNumeric(row[i]);
     }
   }
@@ -123,7 +125,7 @@ void Table::Print() const {
       } else if (&column == &columns.back()) {
         line += Wrap(cell, line.size());
       } else {
-        line += fmt::format("{:{}}", cell, column.width + kGap);
+        line += fmt::format("{:{}}{:{}}", cell, column.width, "", kGap);
       }
     }
     line.erase(line.find_last_not_of(' ') + 1);
