@@ -3,6 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <set>
 
 #include "attributes.h"
 #include "module.h"
@@ -123,12 +124,12 @@ class Graph {
   }
 
   std::vector<Port> Ports(const Values& values, const std::string& side, const Values& written) {
+    const std::set<kw_value> is_written(written.begin(), written.end());
     std::vector<Port> ports;
     for (const kw_value value : values) {
       const Facts facts = FactsOf(value);
       ports.push_back(
-          {value, facts.tensor,
-           std::ranges::count(written, value) > 0 ? Access::kWrite : Access::kRead,
+          {value, facts.tensor, is_written.contains(value) ? Access::kWrite : Access::kRead,
            side + ' ' + (facts.name.empty() ? std::to_string(ports.size()) : facts.name)});
     }
     return ports;
