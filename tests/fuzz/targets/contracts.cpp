@@ -34,6 +34,7 @@ std::string PackWith(const host::Op& op) {
   v1::Op& copy = *contracts.add_op() = *op.source;
   copy.set_name("seed." + op.name);
   copy.set_doc("d");
+  copy.clear_variant_of();
   v1::Kernel& kernel = *contracts.add_kernel();
   kernel.add_op(copy.name());
   kernel.add_dtypes("*");
@@ -48,7 +49,7 @@ std::vector<std::string> ContractSeeds() {
     seeds.push_back(Must(host::ContractFiles({&path, 1}).Serialize(Bundled())));
   }
   for (const auto& [name, op] : Bundled().ops) {
-    if (op->implemented && op->variant_of.empty()) seeds.push_back(PackWith(*op));
+    if (op->implemented) seeds.push_back(PackWith(*op));
   }
   return seeds;
 }
