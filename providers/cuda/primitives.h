@@ -1,5 +1,5 @@
-// The kernels that other kernels are made of. Each queues its work on the call's stream, does
-// nothing if its output is empty, and broadcasts its inputs to that output.
+// The kernels that other kernels are made of. Each queues its work on the call's stream, and
+// broadcasts its inputs to its output.
 #pragma once
 
 #include <vector_types.h>

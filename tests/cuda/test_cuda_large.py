@@ -1,5 +1,7 @@
 """Paths that only the sizes of real models reach, against PyTorch in f64."""
 
+import math
+
 import pytest
 import torch
 import torch.nn.functional as nn
@@ -54,6 +56,18 @@ def test_attention_with_lengths_a_window_and_a_mask(host, dtype, queries, depth)
     assert_within(y, exact, 32 * EPSILON)
     y = run(host, "flash_attn", q, k, v, lengths, mask, like=q, causal=True, window_left=500)
     assert_within(y, windowed, 32 * EPSILON)
+
+
+@pytest.mark.parametrize("dtype", [*NARROW, torch.float32])
+@pytest.mark.parametrize("peak", [0, 17.5])
+def test_attention_over_many_equal_keys(host, dtype, peak):
+    """Their terms round the same way, and beside a peak each weight is below f16's range."""
+    q = torch.zeros(1, 32, 512, 128, dtype=dtype, device="cuda")
+    k = torch.zeros(1, 8, 8192, 128, dtype=dtype, device="cuda")
+    v = torch.full_like(k, 0.9)
+    q[..., 0], k[:, :, 0, 0], v[:, :, 0] = 1, peak, 0
+    exact = v[0, 0, 1, 0].double() * 8191 / (8191 + math.exp(peak))
+    assert_within(run(host, "flash_attn", q, k, v, like=q, scale=1.0), exact, 32 * EPSILON)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])

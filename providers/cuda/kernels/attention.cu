@@ -34,6 +34,10 @@ __device__ void Prefetch(const std::byte* row, int64_t bytes) {
   for (int at = 0; at < bytes; at += kCacheLine) PrefetchLine(row + at);
 }
 
+__device__ float4 AddScaled(float4 sum, float factor, float4 v) {
+  return {sum.x + factor * v.x, sum.y + factor * v.y, sum.z + factor * v.z, sum.w + factor * v.w};
+}
+
 template <class Combine>
 __device__ float AcrossWarp(float value, Combine combine) {
   Unrolled<5>([&](int i) { value = combine(value, __shfl_xor_sync(kWholeWarp, value, 16 >> i)); });
@@ -62,8 +66,7 @@ __global__ void __launch_bounds__(kKeys, 4)
   const int crews = kKeys / width_quads, crew = t / width_quads, channel = t % width_quads * 4;
 
   float largest[kQueries], totals[kQueries] = {};
-  float4 sums[kQueries] = {};
-  Unrolled<kQueries>([&](int r) { largest[r] = -FLT_MAX; });
+  Unrolled<kQueries>([&](int r) { largest[r] = -FLT_MAX, thread_sums[r][t] = {}; });
   for (int64_t tile = work.begin; tile < work.end; tile += kKeys) {
     const int64_t j = std::min(tile + t, work.end - 1);
     const longlong2 place = a.Locate(work.b, j);
@@ -103,26 +106,25 @@ __global__ void __launch_bounds__(kKeys, 4)
       const float kept = ExpOfShifted(before - largest[r]);
       key_weights[t][r] = ExpOfShifted(scores[r] - largest[r]);
       totals[r] = totals[r] * kept + key_weights[t][r];
-      sums[r] = {sums[r].x * kept, sums[r].y * kept, sums[r].z * kept, sums[r].w * kept};
+      thread_sums[r][t] = AddScaled({}, kept, thread_sums[r][t]);
     });
     __syncthreads();
 
     const int keys = crew < crews ? static_cast<int>(std::min<int64_t>(work.end - tile, kKeys)) : 0;
+    // A tile at a time, for the same reason.
+    float4 sums[kQueries] = {};
 #pragma unroll 4
     for (int i = crew; i < keys; i += crews) {
       const float4 v = LoadQuad<kType>(a.v, value_rows[i], channel, a.width);
-      Unrolled<kQueries>([&](int r) {
-        const float p = key_weights[i][r];
-        sums[r] = {sums[r].x + p * v.x, sums[r].y + p * v.y, sums[r].z + p * v.z,
-                   sums[r].w + p * v.w};
-      });
+      Unrolled<kQueries>([&](int r) { sums[r] = AddScaled(sums[r], key_weights[i][r], v); });
     }
+    Unrolled<kQueries>(
+        [&](int r) { thread_sums[r][t] = AddScaled(thread_sums[r][t], 1, sums[r]); });
   }
 
   // Each query's weights are gathered where those of the first key were.
   __syncthreads();
   Unrolled<kQueries>([&](int r) {
-    thread_sums[r][t] = sums[r];
     const float total = AcrossWarp(totals[r], [](float x, float y) { return x + y; });
     if (t % kWarp == 0) of_warp[t / kWarp][r] = total;
     if (t == 0) key_weights[0][r] = largest[r];

@@ -7,7 +7,7 @@
 
 namespace keyway::cuda {
 
-// An operand of rank 4 whose last axis is dense.
+// An operand, broadcast to rank 4.
 struct Heads {
   Heads() = default;
   Heads(const View& view) : data(view.data), type(TypeOf(view.dtype)) {

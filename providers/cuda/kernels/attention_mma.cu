@@ -114,6 +114,8 @@ __global__ void __launch_bounds__(kThreads, 2)
   });
 
   const bool only_scaled = a.softcap == 0 && !a.alibi && a.mask.data == nullptr;
+  // Keeps small weights above f16's smallest step.
+  constexpr float kLift = kType == Type::kF16 ? 0x1p15F : 1;
   Weights weights[2] = {{-FLT_MAX, 0}, {-FLT_MAX, 0}};
   Sums sums[kDepth / 8] = {};
   for (int64_t tile = work.begin; tile < work.end; tile += kKeys) {
@@ -151,8 +153,9 @@ __global__ void __launch_bounds__(kThreads, 2)
           const float p0 = ExpOfShifted(scores[n][2 * half] - largest);
           const float p1 = ExpOfShifted(scores[n][2 * half + 1] - largest);
           total += p0 + p1;
-          const float2 rounded = Unpack(kType, high[n / 2][n % 2 * 2 + half] = Pack(kType, p0, p1));
-          low[n / 2][n % 2 * 2 + half] = Pack(kType, p0 - rounded.x, p1 - rounded.y);
+          const float w0 = p0 * kLift, w1 = p1 * kLift;
+          const float2 rounded = Unpack(kType, high[n / 2][n % 2 * 2 + half] = Pack(kType, w0, w1));
+          low[n / 2][n % 2 * 2 + half] = Pack(kType, w0 - rounded.x, w1 - rounded.y);
         });
         w = {largest, w.total * kept[half] + total};
       });
@@ -181,7 +184,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     if (row + 8 * half >= work.count) return;
     work.Deliver(a, splits, row + 8 * half, weights[half], [&](const Row& y, float factor) {
       Unrolled<kDepth / 4>([&](int i) {
-        y.Set(i / 2 * 8 + column + i % 2, sums[i / 2][2 * half + i % 2] * factor);
+        y.Set(i / 2 * 8 + column + i % 2, sums[i / 2][2 * half + i % 2] * (factor / kLift));
       });
     });
   });

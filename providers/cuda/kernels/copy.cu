@@ -1,4 +1,4 @@
-// Kernels that move or choose elements without reading their values.
+// Kernels that move or choose elements.
 #include "cuda/kernels/map.cuh"
 #include "cuda/primitives.h"
 #include "keyway/cpp/scalar.hpp"
