@@ -16,6 +16,10 @@ set(KEYWAY_PROVIDER_DIR lib/keyway/providers)
 # -O3 costs a fifth more build time, and the hot loops are vectorized by hand.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  # It takes any function that is given a temporary and returns a reference for a fault.
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-dangling-reference>)
+endif()
 if(KEYWAY_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -1,7 +1,7 @@
-find_package(Boost REQUIRED GLOBAL)
 find_package(fmt REQUIRED GLOBAL)
 find_package(nlohmann_json REQUIRED GLOBAL)
 find_package(Threads REQUIRED GLOBAL)
+find_path(BOOST_INCLUDE_DIR boost/dll/shared_library.hpp REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
 
@@ -40,7 +40,7 @@ set_target_properties(keyway_bootstrap PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMA
 keyway_layer(loader keyway_contract keyway_reference ${CMAKE_DL_LIBS})
 keyway_bootstrap_contracts(ops catalogue.c)
 target_sources(keyway_loader PRIVATE catalogue.c)
-target_link_libraries(keyway_loader PRIVATE Boost::headers)
+target_include_directories(keyway_loader SYSTEM PRIVATE ${BOOST_INCLUDE_DIR})
 
 keyway_layer(evidence keyway_loader)
 
