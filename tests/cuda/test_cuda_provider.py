@@ -34,6 +34,16 @@ def test_tf32_needs_the_fast_tier(gpu, keyway, monkeypatch, tier, entry):
     assert [row["entry_point"] for row in rows if row["chosen"]] == [entry]
 
 
+@pytest.mark.parametrize(
+    ("attrs", "served"),
+    [("stride=4,3", True), ("dilation=1,3", True), ("stride=4,3 dilation=1,3", False)],
+)
+def test_a_geometry_that_crashes_cudnn_never_reaches_it(gpu, keyway, attrs, served):
+    call = f"conv_transpose2d f32[1,1,3,3] f32[1,4,4,1] {attrs} device=cuda"
+    rows = keyway.json("explain", *call.split(), status=None)
+    assert any(row["chosen"] for row in rows) == served
+
+
 def test_after_tuning_only_large_products_of_host_tensors_go_to_the_gpu(
     gpu, keyway, monkeypatch, tmp_path
 ):
