@@ -109,11 +109,11 @@ def conv2d_nhwc(
     bias: Array | None = None,
     residual: Array | None = None,
     *,
-    relu: bool | None = None,
-    padding: int | Sequence[int] | None = None,
     stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] | None = None,
     dilation: int | Sequence[int] | None = None,
     groups: int | None = None,
+    relu: bool | None = None,
     to: DTypeLike | None = None,
     out: Array | None = None,
 ) -> Any: ...
@@ -123,8 +123,8 @@ def conv2d_nhwc_winograd(
     bias: Array | None = None,
     residual: Array | None = None,
     *,
-    relu: bool | None = None,
     padding: int | Sequence[int] | None = None,
+    relu: bool | None = None,
     to: DTypeLike | None = None,
     out: Array | None = None,
 ) -> Any: ...
@@ -278,9 +278,9 @@ def gated_delta_net_replay(
     out: Sequence[Array | None] | None = None,
 ) -> tuple[Any, Any, Any]: ...
 def gated_linear_attn(
+    q: Array,
     k: Array,
     v: Array,
-    q: Array,
     g: Array,
     state: Array,
     *,
@@ -387,7 +387,7 @@ def int4_matmul(
     scales: Array,
     zeros: Array | None = None,
     *,
-    group: int | None = None,
+    group_size: int | None = None,
     to: DTypeLike | None = None,
     out: Array | None = None,
 ) -> Any: ...

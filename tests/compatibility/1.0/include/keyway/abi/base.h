@@ -2,7 +2,8 @@
  *
  * Growth. A struct that can grow starts with `struct_size`, set by whoever allocates it, and only
  * gains fields at the end. Neither side touches a field that lies past that size, so arrays hold
- * pointers to such structs. Zero always means "the default".
+ * pointers to such structs. Zero always means "the default". To copy one that the other side
+ * allocated, copy the smaller of the two sizes, and set `struct_size` to your own.
  *
  * Ownership. Pointers are borrowed until the call returns unless a comment says otherwise. Text is
  * UTF-8 and ends in NUL. No C++ type, exception or allocator crosses the boundary.

@@ -13,7 +13,9 @@ typedef struct kw_call {
   uint32_t output_count;
   uint32_t attr_count;
   /* Every operand and attribute of the op, in the order that it declares them, with defaults filled
-   * in. An absent operand is NULL. A variadic operand takes all remaining places.
+   * in. An absent operand is NULL. A variadic operand takes all remaining places. A later host may
+   * append ones that the kernel does not know, absent or at their defaults, so expect no exact
+   * count.
    *
    * An output overlaps an input only by being that very tensor, and only if the kernel claims
    * `in_place` or the output `updates` that input. The host does not call run() when every output
