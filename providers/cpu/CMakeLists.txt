@@ -47,3 +47,9 @@ foreach(isa IN LISTS KEYWAY_CPU_ISAS)
 endforeach()
 
 keyway_bundled_provider(cpu provider.cpp ${sealed})
+
+# Only Highway's assertions call its library, and they are on in unoptimized and sanitized builds.
+find_library(HIGHWAY_LIBRARY hwy)
+if(HIGHWAY_LIBRARY)
+  target_link_libraries(keyway_cpu PRIVATE -Wl,--as-needed ${HIGHWAY_LIBRARY})
+endif()
