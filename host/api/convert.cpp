@@ -71,11 +71,9 @@ Result<Policy> ToPolicy(const kw_policy* policy) {
 
 Result<HostOptions> ToHostOptions(const kw_host_options* options) {
   const kw_host_options given = KW_TRY(Received(options, "kw_host_options"));
-  HostOptions result{{},
-                     KW_TRY(ToPolicy(given.policy)),
-                     OrEmpty(given.lockfile),
-                     OrEmpty(given.trace),
-                     OrEmpty(given.record)};
+  const Policy policy = KW_TRY(ToPolicy(given.policy));
+  HostOptions result{
+      {}, policy, OrEmpty(given.lockfile), OrEmpty(given.trace), OrEmpty(given.record)};
   Settings& settings = result.settings;
   settings.ignore_environment = given.ignore_environment != 0;
   settings.plugin_dirs = ToList<fs::path>(given.plugin_dirs);

@@ -60,7 +60,8 @@ Result<Value> Default(const Attribute& attribute, const Call& call) {
   if (attribute.required())
     return Fail(KW_INVALID_ARGUMENT, "it is required; give it {}", Describe(attribute.type));
   if (!attribute.fallback) return Value();
-  return Convert(attribute, {attribute.name, KW_TRY(attribute.fallback.Eval(call))});
+  const Value value = KW_TRY(attribute.fallback.Eval(call));
+  return Convert(attribute, {attribute.name, value});
 }
 
 // Bit for bit: -0 is not 0, and an integer is not a real.

@@ -158,8 +158,10 @@ class Expander {
   Result<Argument> ArgumentFor(const Step::Attribute& attribute, const Scope& scope,
                                const Variables& variables) const {
     if (attribute.copies >= 0) return Argument{attribute.name, call_.attributes[attribute.copies]};
-    if (attribute.dtype_of < 0)
-      return Argument{attribute.name, KW_TRY(attribute.value.Eval(scope).In(attribute.name))};
+    if (attribute.dtype_of < 0) {
+      const Value value = KW_TRY(attribute.value.Eval(scope).In(attribute.name));
+      return Argument{attribute.name, value};
+    }
     const std::vector<int>& like = variables[attribute.dtype_of];
     const size_t output = attribute.dtype_of - call_.op->inputs.size();
     const kw_dtype dtype = !like.empty() ? builder_[like[0]].dtype

@@ -59,7 +59,8 @@ using Status = Result<std::monostate>;
 
 }  // namespace keyway::host
 
-// The value of a Result, or a return of its error from the enclosing function.
+// The value of a Result, or a return of its error from the enclosing function. In a braced list,
+// use it only before any member that owns memory, which a compiler may not destroy on that return.
 #define KW_TRY(...)                         \
   ({                                        \
     auto kw_tried = (__VA_ARGS__);          \

@@ -15,7 +15,8 @@ namespace {
 struct Operation {
   static Result<Operation> Make(const Call& call, const Kernel& kernel) {
     const Device device = KW_TRY(kernel.provider->host_devices->Open(DeviceOf(call)));
-    Operation operation{call, device, KW_TRY(device.OwnStream()), {}};
+    const auto stream = KW_TRY(device.OwnStream());
+    Operation operation{call, device, stream, {}};
     const Operands values =
         KW_TRY(MakeInputs(MovedTo(call, {}), *kernel.claim, Fill::kOrdinary, 0));
     for (size_t i = 0; i < values.size(); ++i) {

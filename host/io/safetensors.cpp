@@ -99,7 +99,8 @@ Result<StoredTensor> ParseEntry(const std::string& name, const json& entry, std:
   if (range[1] > data.size()) {
     return Corrupt("is truncated: it ends at byte {} of {}", range[1], data.size());
   }
-  StoredTensor tensor{name, dtype->get<std::string>(), KW_TRY(Sizes(entry, "shape")),
+  const std::vector<int64_t> shape = KW_TRY(Sizes(entry, "shape"));
+  StoredTensor tensor{name, dtype->get<std::string>(), shape,
                       data.substr(range[0], range[1] - range[0])};
   tensor.geometry = Geometry(tensor);
   return tensor;

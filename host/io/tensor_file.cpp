@@ -60,9 +60,10 @@ Result<FileContents> ContentsFor(const FileKind& kind,
                   kind.has_names ? "name" : "file");
     }
     const kw_tensor& tensor = item->tensor;
+    const std::string dtype = KW_TRY(kind.spell(tensor.dtype, dtypes));
     contents.tensors.push_back(
         {name,
-         KW_TRY(kind.spell(tensor.dtype, dtypes)),
+         dtype,
          {tensor.dims, tensor.dims + tensor.rank},
          {static_cast<const char*>(tensor.data), static_cast<size_t>(ByteSize(tensor))}});
   }

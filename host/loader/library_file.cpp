@@ -25,9 +25,10 @@ Result<LibraryFile> LibraryFile::Open(const fs::path& path) {
                   S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device");
   }
   const MappedFile file = KW_TRY(MappedFile::Open(path));
+  ElfFile elf = KW_TRY(ElfFile::Read(file.bytes));
   return LibraryFile{path,
                      file,
-                     KW_TRY(ElfFile::Read(file.bytes)),
+                     std::move(elf),
                      status.st_ino,
                      status.st_ctim.tv_sec,
                      fmt::format("{} {} {} {}.{}", status.st_dev, status.st_ino, status.st_size,

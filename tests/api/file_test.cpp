@@ -57,6 +57,14 @@ TEST(FileTest, ListsAndGetsTensorsHoweverTheyAreAligned) {
   EXPECT_THAT([&] { File(ProbeHost(), dir / "no.gguf"); }, FailsWith("no.gguf: cannot open it"));
 }
 
+// The dtype is too long to lie inside a std::string, so LeakSanitizer sees whether it is freed.
+TEST(FileTest, RefusesAnEntryWithNoShape) {
+  const testing::ScratchDir dir;
+  const auto path = dir.Write(
+      "m.safetensors", Sized(R"({"w":{"dtype":"A_VERY_LONG_DTYPE_NAME","data_offsets":[0,0]}})"));
+  EXPECT_THAT([&] { File(ProbeHost(), path); }, FailsWith("\"shape\" is not a list of sizes"));
+}
+
 TEST(FileTest, ReadsTypedMetadata) {
   enum : uint32_t { kI8 = 1, kU32 = 4, kF32 = 6, kBool = 7, kString = 8, kArray = 9 };
   const std::string_view with_nul("a\0b", 3);
