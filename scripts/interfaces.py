@@ -60,7 +60,7 @@ def listings(build: Path, pack: Path, scratch: Path) -> Iterator[str]:
         ["devices", "--plugin-dir", simulator],
         ["ops", "layer_norm"],
         ["kernels", "affine"],
-        ["explain", "rms_norm", "f32[2,8]", "--require", "recipe"],
+        ["explain", "rms_norm", "f32[2,8]", "--prefer", "recipe"],
         ["inspect", scratch / "x.npy"],
         ["inspect", pack],
         ["validate", scratch / "bad.textproto"],

@@ -185,8 +185,9 @@ class Generator {
       const size_t size = random_.Between(0, std::ssize(drawn->sketch.sizes) - 1);
       // Long strides at first, and short ones near the end, so as not to overshoot.
       const double far = LargestOperand(drawn->call) < kManyElements / 8 && refusals == 0 ? 6 : 1.7;
-      const double length =
-          static_cast<double>(drawn->sketch.sizes[size]) * random_.Uniform(1.2, far);
+      // No budget stops the growth of an empty tensor's other axes.
+      const double length = std::min(
+          static_cast<double>(drawn->sketch.sizes[size]) * random_.Uniform(1.2, far), 0x1p62);
       refusals += !Change(*drawn, size, static_cast<int64_t>(length) + 1, budget);
     }
     return drawn;

@@ -9,8 +9,9 @@ void* operator new(size_t size) {
   ++keyway::allocations;
   return std::malloc(size + 1);
 }
+void* operator new(size_t size, const std::nothrow_t&) noexcept { return operator new(size); }
 void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, size_t) noexcept { std::free(memory); }
+KW_EXPORT void operator delete(void* memory, size_t) noexcept { std::free(memory); }
 
 namespace keyway {
 namespace {

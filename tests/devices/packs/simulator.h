@@ -18,7 +18,7 @@ inline constexpr size_t kMemory = size_t{1} << 30;
 
 template <class T>
 T* Real(void* address) {
-  return reinterpret_cast<T*>(static_cast<std::byte*>(address) + kMemory);
+  return address ? reinterpret_cast<T*>(static_cast<std::byte*>(address) + kMemory) : nullptr;
 }
 
 struct Stream {
