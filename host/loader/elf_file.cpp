@@ -86,7 +86,11 @@ Result<Elf64_Ehdr> ReadHeader(std::string_view file) {
   }
   // Linkers write about a dozen segments, and each may be as long as the file.
   constexpr int kMostSegments = 256;
-  if (header.e_phentsize != sizeof(Elf64_Phdr) || header.e_phnum > kMostSegments ||
+  if (header.e_phnum > kMostSegments) {
+    return Refuse(Reason::kNotALibrary, "has {} segments, over the limit of {}; link it again",
+                  header.e_phnum, kMostSegments);
+  }
+  if (header.e_phentsize != sizeof(Elf64_Phdr) ||
       (header.e_shnum != 0 && header.e_shentsize != sizeof(Elf64_Shdr))) {
     return Malformed("header");
   }

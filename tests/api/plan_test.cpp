@@ -24,6 +24,11 @@ Tensor Transposed(Tensor matrix) {
   return matrix;
 }
 
+TEST(Run, RefusesMoreAttributesThanAnyOpHas) {
+  const std::vector<Attr> attributes(65, {"eps", 1.0});
+  EXPECT_THAT([&] { ProbeHost().Run("neg", {}, {}, attributes); }, FailsWith("limit of 64"));
+}
+
 TEST(Run, CopiesOperandsIntoTheLayoutThatTheKernelClaims) {
   std::vector<float> x = Counting(6), y(6);
   EXPECT_STREQ(ProbeHost().Run("neg", {Transposed({x.data(), {2, 3}})}, {Tensor(y.data(), {3, 2})}),

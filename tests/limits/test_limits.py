@@ -1,4 +1,4 @@
-"""Each limit of docs/limits.md, tried at, just past and far past it, under caps on memory and time.
+"""The limits of docs/limits.md, tried at, just past and far past it, under caps on memory and time.
 
 The caps are many times what a case needs, so that a busy machine does not fail them.
 """
@@ -212,8 +212,8 @@ def choices(count):
     )
 
 
-def block_types(count, length=2):
-    block = f'block_type {{ name: "p.b#"  block_length: {length}  block_bytes: 1 }}'
+def block_types(count, length=2, size=1):
+    block = f'block_type {{ name: "p.b#"  block_length: {length}  block_bytes: {size} }}'
     return validate(numbered(block, count))
 
 
@@ -239,6 +239,13 @@ def step_of_operands(count):
     )
 
 
+def library(segments):
+    """A shared library's header, and no more."""
+    start = Path(sys.executable).read_bytes()[:64]
+    fields = struct.pack("<H", 3) + start[18:56] + struct.pack("<H", segments)
+    return ["inspect", write("p.so", start[:16] + fields + start[58:])]
+
+
 # ---- Calls and lockfiles ----
 
 
@@ -261,7 +268,7 @@ class Limit(NamedTuple):
     message: str  # Part of the refusal.
     source: str = ""  # What the refusal must name.
     past: int = 0  # If one more is not a size that an input can have.
-    accepted: bool = True  # False leaves out the input at the limit, which takes seconds.
+    accepted: bool = True  # False leaves out the input at the limit: it is slow, or not whole.
 
 
 # fmt: off
@@ -309,6 +316,11 @@ LIMITS = {
     "block types": Limit(block_types, 256, 20_000, "limit of 256 block types", CONTRACTS),
     "block length": Limit(
         lambda n: block_types(1, n), 65535, 2**31 - 1, "block_length of 2 to 65535", CONTRACTS),
+    "block bytes": Limit(
+        lambda n: block_types(1, size=n), 65535, 2**31 - 1, "block_bytes of 1 to 65535", CONTRACTS),
+    "dims": Limit(
+        op_with('dim { name: "D#" }'), 64, 10_000, "`dim` is over the limit of 64", CONTRACTS,
+        accepted=False),
     "inputs": Limit(
         lambda n: validate(op(optional_inputs(n - 1))), 64, 10_000,
         "`input` is over the limit of 64", CONTRACTS),
@@ -349,6 +361,10 @@ LIMITS = {
         lambda n: explain(f"f32[{'1,' * (n - 1)}1]"), 8, 50_000, "over the limit of 8", "relu"),
     "call bytes": Limit(
         lambda n: explain(f"f32[{n}]"), 2**54, 2**63 - 1, "limit of 2^56 bytes", "relu"),
+    "copies": Limit(
+        lambda n: explain(f"f32[{2**27},{n}]:t", "--require", "reference"), 2**27 - 1, 2**30,
+        "limit of 2^56 bytes"),
+    "segments": Limit(library, 256, 65535, "over the limit of 256", "p.so", accepted=False),
     "threads": Limit(lambda n: explain("f32[1]", "--threads", n), 4096, 2**31 - 1, "1 to 4096"),
     "lockfile": Limit(lockfile, 64 * MIB, 2**36, "limit of 64 MiB", "k.lock"),
     "pack name": Limit(lambda n: ["new", "p" * n], 64, 100_000, "up to 64"),
@@ -369,6 +385,13 @@ def test_input_past_the_limit_is_refused(capped, name, distance):
     size = limit.far if distance == "far" else limit.past or limit.at + 1
     printed = capped(limit.words(size), status=1)
     assert limit.message in printed and limit.source in printed, printed[:1000]
+
+
+@pytest.mark.parametrize(("seconds", "status"), [("86400", 0), ("86401", 1), ("1e300", 1)])
+def test_the_longest_time_to_load(capped, monkeypatch, tmp_path, seconds, status):
+    monkeypatch.setenv("KEYWAY_CACHE_DIR", str(tmp_path))  # A known provider is not tried again.
+    monkeypatch.setenv("KEYWAY_LOAD_TIMEOUT", seconds)
+    assert ("up to 86400" in capped(["providers"], status)) == bool(status)
 
 
 def dead_ends():
@@ -426,15 +449,15 @@ def test_input_within_the_limits_stays_within_the_caps(capped, sanitized, name):
 GRAPHS = """
 import keyway
 
-def attempt(build, size):
+def attempt(build, size, **limits):
     try:
-        build(keyway.Graph(), size)
+        build(keyway.Graph(**limits), size)
         print("accepted")
     except keyway.Error as error:
         print(error)
 
-def tensors(g, count):
-    values = [g.input("f32", (4,))]
+def tensors(g, count, length=4):
+    values = [g.input("f32", (length,))]
     while len(values) < count:
         values.append(g.apply("relu", values[-1]))
     g.compile(values[:1], values[-1:])
@@ -442,6 +465,8 @@ def tensors(g, count):
     g.apply("relu", values[-1])
 
 attempt(tensors, 2**15)
+attempt(tensors, 2**15 + 1, max_tensors=2**16)
+attempt(lambda g, count: tensors(g, count, 2**53), 80, max_elements=2**56, max_bytes=2**56)
 for size in 2**30, 2**30 + 1, 2**50:
     attempt(lambda g, count: g.input("u8", (count,)), size)
 for size in 2**29, 2**29 + 1, 2**30:
@@ -451,7 +476,8 @@ for size in 2**29, 2**29 + 1, 2**30:
 
 def test_the_limits_of_a_graph(capped):
     """In one process, since Python is slow to start."""
-    expected = ["accepted", "limit of 32768 tensors"]
+    expected = ["accepted", "limit of 32768 tensors", "accepted", "limit of 32768 nodes"]
+    expected += ["together are over the limit of 2^60 bytes"]
     expected += ["accepted", *["elements, which is over the limit of 1073741824"] * 2]
     expected += ["accepted", *["bytes, which is over the limit of 4294967296"] * 2]
     printed = capped([sys.executable, "-c", GRAPHS], status=0).splitlines()
