@@ -48,7 +48,8 @@ def fields(path: str, value: Any) -> Iterator[str]:
             if member is not None:
                 kind = "number" if type(member) in (int, float) else type(member).__name__
                 yield f"json {path}.{name}: {kind}"
-            yield from fields(f"{path}.{name}", member)
+            if name not in ("wins", "unopposed"):  # Their keys are the names of providers.
+                yield from fields(f"{path}.{name}", member)
 
 
 def listings(build: Path, pack: Path, scratch: Path) -> Iterator[str]:
