@@ -40,9 +40,26 @@ def test_wrong_tail_is_refused_even_where_it_would_be_right(keyway, shell, wrong
     assert shell("ctest", "--test-dir", wrong_tail, status=None).returncode != 0
 
 
-def test_add_norm_passes_its_own_ctest(shell, build_project, source_dir):
-    built = build_project(source_dir / "examples" / "add_norm")
-    shell("ctest", "--test-dir", built, "--no-tests=error")
+@pytest.fixture(scope="module")
+def add_norm(build_project, source_dir):
+    return build_project(source_dir / "examples" / "add_norm")
+
+
+def test_add_norm_passes_its_own_ctest(shell, add_norm):
+    shell("ctest", "--test-dir", add_norm, "--no-tests=error")
+
+
+@pytest.mark.parametrize(
+    ("pack", "call", "rival"),
+    [
+        ("mat4", "matmul f32[1024,4,4] f32[1024,4,4]", "cpu"),
+        ("add_norm", "add_norm.add_rms_norm", "recipe"),
+    ],
+)
+def test_the_tutorials_benchmarks_time_both_sides(request, keyway, pack, call, rival):
+    folder = request.getfixturevalue(pack)
+    rows = keyway.json("--threads", 1, "--plugin-dir", folder, "bench", *call.split())
+    assert {pack, rival} <= {row["provider"] for row in rows}
 
 
 @pytest.mark.parametrize("prefix", ["build_dir", "install_dir"])
