@@ -17,5 +17,7 @@ endforeach()
 
 add_library(bench_peers MODULE peers/native.cpp)
 target_link_libraries(bench_peers PRIVATE keyway_dispatch)
+# It calls any function with machine words for arguments, as a foreign-function library does.
+target_compile_options(bench_peers PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
 set_target_properties(bench_peers PROPERTIES
   OUTPUT_NAME peers_native PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
