@@ -25,7 +25,7 @@ class Convolution {
     const Operands operands(call, workspace);
     Describe(call, operands);
     // Narrow floats lose nothing on tensor cores, even after they were widened.
-    const bool tensor_cores = kTf32 || call.output().dtype() != KW_F32;
+    const bool tensor_cores = (kTf32 || call.output().dtype() != KW_F32) && SuitsTensorCores(call);
     const auto refused = std::span(kInexact).first(std::size(kInexact) - (tensor_cores ? 1 : 0));
     if (const kw_status status = graph_.Plan(call, refused)) return status;
     TakeForLibrary(workspace, graph_.workspace_size());
@@ -79,6 +79,15 @@ class Convolution {
   static bool HasBias(kw::Call call) { return call.input_count() > 2 && call.input(2); }
   static bool IsTrivial(kw::Call call) {
     return call.input(0).numel() == 0 || call.output().numel() == 0;
+  }
+
+  // On tensor cores, cuDNN 9.14 reads and writes past the last of a few narrow groups, and flushes
+  // subnormals in images of a pixel or two. Both bounds leave a margin.
+  static bool SuitsTensorCores(kw::Call call) {
+    const kw::Tensor x = call.input(0);
+    const bool grouped = (kTransposed ? call.output() : x).dim(1) != call.input(1).dim(1);
+    const int64_t channels = x.dim(1), pixels = x.numel() / x.dim(0) / channels;
+    return (!grouped || channels % 32 == 0) && pixels >= 16;
   }
 
   static View BiasOf(kw::Call call) {

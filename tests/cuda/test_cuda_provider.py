@@ -44,6 +44,20 @@ def test_a_geometry_that_crashes_cudnn_never_reaches_it(gpu, keyway, attrs, serv
     assert any(row["chosen"] for row in rows) == served
 
 
+@pytest.mark.parametrize(
+    ("op", "case"),
+    [
+        ("conv2d", "f16[1,20,1,1] f16[10,4,1,1] groups=5 @seed=4665"),
+        ("conv2d", "f32[1,20,3,3] f32[20,4,3,2] stride=1,3 groups=5 @seed=2141"),
+        ("conv2d", "bf16[1,62,1,1] bf16[4,31,1,1] groups=2 @fill=tiny @seed=2339"),
+        ("conv_transpose2d", "bf16[1,12,1,1] bf16[12,1,1,3] groups=3 @seed=8440"),
+        ("conv_transpose2d", "bf16[3,3,1,1] bf16[3,91,2,2] @fill=tiny @seed=6116"),
+    ],
+)
+def test_shapes_that_tensor_cores_get_wrong_are_right(gpu, keyway, op, case):
+    keyway("verify", "cuda", "--op", op, "--case", case)
+
+
 def test_after_tuning_only_large_products_of_host_tensors_go_to_the_gpu(
     gpu, keyway, monkeypatch, tmp_path
 ):
