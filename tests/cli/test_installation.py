@@ -40,7 +40,9 @@ def test_no_file_points_back_at_the_build(shell, install_dir, source_dir, build_
         is_binary = file.read_bytes().startswith(b"\x7fELF")
         text = shell("readelf", "--dynamic", file).stdout if is_binary else file.read_text()
         for folder in (source_dir, build_dir):
-            assert f"{folder}/" not in text.replace(str(file), ""), file
+            # Not in the middle of another path, as a checkout in /keyway would be.
+            path = rf"(?:(?<![\w}}.])|-[IL]){re.escape(str(folder))}\b"
+            assert not re.search(path, text.replace(str(file), "")), file
 
 
 def test_pkg_config_builds_a_program(shell, install_dir, source_dir, installed_keyway):

@@ -68,7 +68,7 @@ def test_every_op_and_block_type_keeps_its_meaning(tmp_path):
 
 
 def test_breaks_are_told_from_growth():
-    old = RELEASED["layer_norm"]
+    old = RELEASED["rms_norm"]
 
     def grown(**parts):
         return old | {name: old.get(name, []) + [more] for name, more in parts.items()}

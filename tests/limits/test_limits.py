@@ -451,17 +451,17 @@ def attempt(build, size, **limits):
     except keyway.Error as error:
         print(error)
 
-def tensors(g, count, length=4):
+def tensors(g, count, length=4, literal=False):
     values = [g.input("f32", (length,))]
     while len(values) < count:
         values.append(g.apply("relu", values[-1]))
-    g.compile(values[:1], values[-1:])
+    g.compile(values[:1], values[-1:], literal=literal)
     print("accepted")
     g.apply("relu", values[-1])
 
 attempt(tensors, 2**15)
 attempt(tensors, 2**15 + 1, max_tensors=2**16)
-attempt(lambda g, count: tensors(g, count, 2**53), 80, max_elements=2**56, max_bytes=2**56)
+attempt(lambda g, count: tensors(g, count, 2**53, True), 80, max_elements=2**56, max_bytes=2**56)
 for size in 2**30, 2**30 + 1, 2**50:
     attempt(lambda g, count: g.input("u8", (count,)), size)
 for size in 2**29, 2**29 + 1, 2**30:
