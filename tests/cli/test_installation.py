@@ -81,8 +81,9 @@ def test_find_package_heeds_versions_and_components(shell, build_dir, install_di
 
 @pytest.mark.skipif(not shutil.which("dpkg-shlibdeps"), reason="dpkg-dev is not installed")
 def test_the_deb_names_its_dependencies_and_runs(shell, keyway, build_dir, tmp_path):
-    quick = "CPACK_DEBIAN_COMPRESSION_TYPE=zstd"
-    shell("cpack", "--config", build_dir / "CPackConfig.cmake", "-B", tmp_path, "-D", quick)
+    quick = ["-D", "CPACK_DEBIAN_COMPRESSION_TYPE=zstd"]
+    plain = os.environ | {"LD_PRELOAD": ""}  # cpack hangs with a sanitizer's runtime loaded.
+    shell("cpack", "--config", build_dir / "CPackConfig.cmake", "-B", tmp_path, *quick, env=plain)
     (deb,) = tmp_path.glob("keyway_*.deb")
     depends = shell("dpkg-deb", "--field", deb, "Depends").stdout
     for library in ("libc6", "libstdc++6", "libprotobuf-lite", "libfmt", "libxxhash"):

@@ -39,6 +39,7 @@ def rust(shell, source_dir, install_dir, tmp_path_factory):
         pytest.skip("this needs cargo 1.82 or later")
     copy = shutil.copytree(source_dir / "examples/rust", tmp_path_factory.mktemp("rust") / "copy")
     variables = {"KEYWAY_PREFIX": str(install_dir), "RUSTFLAGS": "-Dwarnings"}
+    variables["LD_PRELOAD"] = ""  # rustc cannot run with a sanitizer's runtime loaded.
     build = ["cargo", "build", "--release", "--offline", "--target-dir", "target"]
     shell(*build, cwd=copy, env=os.environ | variables)
     return copy / "target/release"
