@@ -55,10 +55,12 @@ double Silu(double x) { return x * Sigmoid(x); }
 double GeluQuick(double x) { return x * Sigmoid(1.702 * x); }
 // These two are rewritten so that nothing cancels: 1 + erf(z) = erfc(-z), and
 // 1 + tanh(z) = 2 sigmoid(2z).
-double GeluErf(double x) { return x * (std::erfc(-x / std::numbers::sqrt2) / 2); }
-double GeluTanh(double x) {
-  return x * Sigmoid(2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x));
+double NormalCdf(double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; }
+double TanhCdf(double x) {
+  return Sigmoid(2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x));
 }
+double GeluErf(double x) { return x * NormalCdf(x); }
+double GeluTanh(double x) { return x * TanhCdf(x); }
 double SiluBackward(double x, double dy) { return dy * (Sigmoid(x) * (1 + x * Sigmoid(-x))); }
 
 template <class Function>
@@ -136,17 +138,18 @@ void Xielu(kw::Call call) {
 
 enum class GluKind { kRelu, kGeluTanh, kSilu, kSwigluOai, kGeluErf, kGeluQuick };
 
+// The gate comes in last, since a large `up` would magnify the rounding of a subnormal activation.
 double Gated(GluKind kind, double gate, double up, double alpha, double limit) {
   switch (kind) {
     case GluKind::kRelu: return Relu(gate) * up;
-    case GluKind::kGeluTanh: return GeluTanh(gate) * up;
-    case GluKind::kSilu: return Silu(gate) * up;
-    case GluKind::kGeluErf: return GeluErf(gate) * up;
-    case GluKind::kGeluQuick: return GeluQuick(gate) * up;
+    case GluKind::kGeluTanh: return gate * (TanhCdf(gate) * up);
+    case GluKind::kSilu: return gate * (Sigmoid(gate) * up);
+    case GluKind::kGeluErf: return gate * (NormalCdf(gate) * up);
+    case GluKind::kGeluQuick: return gate * (Sigmoid(1.702 * gate) * up);
     case GluKind::kSwigluOai: break;
   }
   const double g = std::min(gate, limit);
-  return g * Sigmoid(alpha * g) * (std::clamp(up, -limit, limit) + 1);
+  return g * (Sigmoid(alpha * g) * (std::clamp(up, -limit, limit) + 1));
 }
 
 void Glu(kw::Call call) {

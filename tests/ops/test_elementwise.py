@@ -367,6 +367,13 @@ def test_glu(run, provider, kind):
         check(run("glu", np.concatenate([up, gate], -1), swapped=True, **attrs), want, 4, scale)
 
 
+@pytest.mark.parametrize("kind", [kind for kind in GATES if kind != "relu"])
+def test_glu_keeps_every_bit_of_a_subnormal_gate(run, provider, kind):
+    gate, up = np.array([-3 * 2.0**-1074]), np.array([2.0**1023])
+    got = run("glu", gate, up, provider=provider, kind=kind, limit=1e308)
+    check(got, np.array([-3 * 2.0**-52]), 4)  # Near zero, each activation is half of its gate.
+
+
 @pytest.mark.parametrize("n", [1, 14, 40])
 def test_add_rel_pos(run, provider, n):
     x, pw, ph = normal((2, 3, n * n)), normal((2, 3, n), seed=1), normal((2, 3, n), seed=2)
