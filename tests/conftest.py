@@ -48,6 +48,11 @@ def build_dir():
 
 
 @pytest.fixture(scope="session")
+def sanitized():
+    return "ASAN_OPTIONS" in os.environ
+
+
+@pytest.fixture(scope="session")
 def shell():
     return lambda *words, status=0, **options: run_program(words, status, **options)
 

@@ -24,11 +24,6 @@ CAPS = {
 HEADER, ENTRIES, MIB = 100_000_000, 1 << 18, 1 << 20
 
 
-@pytest.fixture(scope="session")
-def sanitized():
-    return "ASAN_OPTIONS" in os.environ
-
-
 @pytest.fixture
 def capped(shell, build_dir, sanitized, tmp_path, monkeypatch):
     """Runs `keyway`, or Python if that is the first word, and gives all that it printed."""

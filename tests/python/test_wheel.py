@@ -25,7 +25,9 @@ def home(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def package(build_dir, shell, home):
+def package(build_dir, shell, home, sanitized):
+    if sanitized:
+        pytest.skip("a wheel cannot carry a sanitizer's runtime")
     venv.create(home)
     site = Path(sysconfig.get_path("platlib", "venv", {"platbase": home}))
     (site / "tools.pth").write_text(sysconfig.get_path("platlib"))  # NumPy, pip and the backend.
