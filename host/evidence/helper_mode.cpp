@@ -54,12 +54,19 @@ void LimitCpuTime(double seconds) {
   setitimer(ITIMER_PROF, &timer, nullptr);
 }
 
+// Under ASan, the reference itself would outlast the usual allowance.
+#ifdef __clang__
+constexpr int kSlowdown = __has_feature(address_sanitizer) ? 4 : 1;
+#else
+constexpr int kSlowdown = 1;
+#endif
+
 // Fifty times what the reference takes. Threads may all spin while they wait for one another.
 // So may a thread that waits for a device, which takes seconds to start and to load its libraries.
 double Allowance(const Call& call, int threads, std::span<const Kernel* const> kernels) {
   const bool on_device = std::ranges::any_of(
       kernels, [](const Kernel* kernel) { return kernel->claim->device != KW_DEVICE_CPU; });
-  return (2 + 1e-7 * Effort(call)) * std::max(threads / 2, 1) + (on_device ? 45 : 0);
+  return kSlowdown * (2 + 1e-7 * Effort(call)) * std::max(threads / 2, 1) + (on_device ? 45 : 0);
 }
 
 class Server {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/float_mode.h"
+#include "evidence/effort.h"
 #include "evidence/judge.h"
 #include "evidence/random.h"
 #include "evidence/resize.h"
@@ -128,13 +129,16 @@ Result<Call> Rig::Place(GuardedMemory& memory, const Case& test, const Claim& cl
 Call Rig::PreparedCall(const Case& test, const Claim& claim, const Call& placed) const {
   Case larger = test;
   Random random(test.seed);
+  // A group may be many axes, and the time to fill a vast workspace would count as a hang.
+  const int64_t most_elements = 8 * Elements(test.call) + (1 << 20);
   for (int step = 0; test.roomy && step < 3; ++step) {
     const std::vector<AxisGroup> groups = AxisGroups(larger.call);
     if (groups.empty()) break;
     const AxisGroup group = random.Pick(groups);
     const auto grown =
         Resized(larger.call, group, 2 * group.length + random.Between(0, 1) * 32, dtypes_);
-    if (grown && Covers(*grown, test.call, claim)) larger.call = *grown;
+    if (grown && Elements(*grown) <= most_elements && Covers(*grown, test.call, claim))
+      larger.call = *grown;
   }
   Call call = MovedTo(ArrangedCall(larger, claim), DeviceOf(placed));
   for (size_t i = 0; i < call.inputs.size(); ++i) {

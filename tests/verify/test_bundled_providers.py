@@ -39,3 +39,9 @@ def test_the_other_providers(keyway):
         assert row["status"] != "rejected", row["reason"]
         if row["status"] == "loaded" and name not in ("cpu", "reference"):
             check(keyway, name)
+
+
+def test_room_to_spare_on_many_axes_is_not_taken_for_a_hang(keyway):
+    case = "f64[2,1,2,2,2,2,2] i64[2,1,2,2,2,2] @fill=large @edge=front @roomy @seed=9396"
+    done = keyway("verify", "cpu", "--op", "softmax_cross_entropy", "--case", case)
+    assert "1 kernel verified" in done.stdout
