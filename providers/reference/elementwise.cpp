@@ -52,7 +52,8 @@ double Hardsigmoid(double x) { return std::clamp(x + 3, 0.0, 6.0) / 6; }
 double Hardswish(double x) { return x * Hardsigmoid(x); }
 double Elu(double x) { return x > 0 ? x : std::expm1(x); }
 double Silu(double x) { return x * Sigmoid(x); }
-double GeluQuick(double x) { return x * Sigmoid(1.702 * x); }
+double QuickCdf(double x) { return Sigmoid(1.702 * x); }
+double GeluQuick(double x) { return x * QuickCdf(x); }
 // These two are rewritten so that nothing cancels: 1 + erf(z) = erfc(-z), and
 // 1 + tanh(z) = 2 sigmoid(2z).
 double NormalCdf(double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; }
@@ -145,7 +146,7 @@ double Gated(GluKind kind, double gate, double up, double alpha, double limit) {
     case GluKind::kGeluTanh: return gate * (TanhCdf(gate) * up);
     case GluKind::kSilu: return gate * (Sigmoid(gate) * up);
     case GluKind::kGeluErf: return gate * (NormalCdf(gate) * up);
-    case GluKind::kGeluQuick: return gate * (Sigmoid(1.702 * gate) * up);
+    case GluKind::kGeluQuick: return gate * (QuickCdf(gate) * up);
     case GluKind::kSwigluOai: break;
   }
   const double g = std::min(gate, limit);
